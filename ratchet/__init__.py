@@ -1,0 +1,1 @@
+"""Autoresearch on a git repository, with a history you can trust."""

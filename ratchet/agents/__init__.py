@@ -1,0 +1,1 @@
+"""The agents that edit the playground: claude, command and tuner."""

@@ -1,0 +1,277 @@
+"""The settings, validated."""
+
+import difflib
+import math
+import operator
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from ratchet.errors import SetupError
+from ratchet.records import Goal
+
+OWN_METRICS = ("wall_seconds", "peak_memory_mb")
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
+_LIMIT = re.compile(r"\s*(<=|>=|==|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+_TIMING = re.compile(
+    r"(^|[\W_])(s|ms|us|µs|ns|secs?|seconds|time|runtime|latency|duration|throughput|speed|speedup|[qrf]ps)($|[\W_])"
+)
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).replace(" ", "").lower()
+    if re.fullmatch(r"(\d+(\.\d+)?[dhms])+", text):
+        seconds = sum(float(size) * _UNITS[unit] for size, unit in re.findall(r"([\d.]+)(\w)", text))
+    else:
+        seconds = float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else 0.0
+    if not 0 < seconds < math.inf:
+        raise ValueError(f'{value!r} is not a duration; write seconds, or "90s", "10m" or "1h30m"')
+    return seconds
+
+
+def within(value: float, limit: str) -> bool:
+    match = _LIMIT.fullmatch(limit)
+    return match is not None and bool(_COMPARISONS[match[1]](value, float(match[2])))
+
+
+def _limit(text: str) -> str:
+    if not _LIMIT.fullmatch(text):
+        raise ValueError(f'{text!r} is not a limit; write a comparison such as "<= 330"')
+    return text
+
+
+def _pattern(text: str) -> str:
+    try:
+        groups = re.compile(text).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    if groups != 1:
+        raise ValueError("needs exactly one group in parentheses, around the number")
+    return text
+
+
+def _inside(text: str) -> str:
+    parts = [part for part in text.split("/") if part not in ("", ".")]
+    if text.startswith(("/", "~")) or not parts or ".." in parts or parts[0] == ".git":
+        raise ValueError(f"{text!r} must be a path inside the repository, relative to its root")
+    return "/".join(parts)
+
+
+def _filled(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise ValueError("must not be empty or contain a NUL character")
+    return text
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, AfterValidator(_filled)]
+Texts = Annotated[list[Text], BeforeValidator(_listed)]
+Inside = Annotated[Text, AfterValidator(_inside)]
+Insides = Annotated[list[Inside], BeforeValidator(_listed)]
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Count = Annotated[int, Field(ge=1)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key `{key}`; {_nearest(key, cls)}")
+        return data
+
+
+class Metric(Section):
+    name: Text
+    goal: Goal
+    keep: Literal["proven", "greedy"] = "proven"
+    min_gain: Amount = 0.0
+    simplify_within: Amount | None = None
+    limits: dict[str, Annotated[str, AfterValidator(_limit)]] = {}
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    file: Inside | None = None
+
+    @property
+    def timing(self) -> bool:
+        """Whether other work on the machine is likely to move it."""
+        return bool(_TIMING.search(self.name.lower()))
+
+
+class Evaluate(Section):
+    setup: Text | None = None
+    build: Text | None = None
+    cache: Insides = []
+    checks: Texts = []
+    run: Text
+    score: Text | None = None
+    holdout: bool = False
+    timeout: Duration = 600.0
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str] = {}
+    slots: Count | None = None
+    gpus: list[Annotated[int, Field(ge=0)] | Text] = []
+    ray: Text | None = None
+    lookahead: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _one_kind_of_slot(self) -> Self:
+        if self.gpus and (self.ray or self.slots not in (None, len(self.gpus))):
+            raise ValueError("`gpus` makes one slot for each GPU; remove `slots` and `ray`")
+        return self
+
+
+class Sandbox(Section):
+    require: bool = False
+    level: Literal["auto", "bubblewrap", "landlock", "seatbelt", "none"] = "auto"
+    network: bool = False
+    secrets: Texts = []
+    writable: Texts = []
+
+
+class Price(Section):
+    """Dollars for a million tokens."""
+
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+
+
+class Agent(Section):
+    kind: Literal["claude", "command", "tuner"] | None = None
+    model: Text | None = None
+    cheap_model: Text | None = None
+    base_url: Annotated[str, Field(pattern=r"^https?://")] | None = None
+    price: Price | None = None  # for every model whose price is not known, and always for `model`
+    max_tokens: Count = 16000
+    command: Text | None = None
+    secrets: Texts = []
+    writable: Texts = []
+
+
+class Role(Section):
+    prompt: Text | None = None  # a file, relative to the repository's root
+    model: Text | None = None
+    steps: Count | None = None
+
+
+class Team(Section):
+    """None leaves a pattern at its default, which depends on the agent."""
+
+    approve: bool = False
+    router: bool | None = None
+    tuner: bool | None = None
+    repair: bool | None = None
+    planner: bool | None = None
+    orchestrator: bool | None = None
+    checker: bool | None = None
+    adversaries: bool | None = None
+    reasoner: bool | None = None
+    panel: bool | None = None
+    debate: bool | None = None
+    memory: bool | None = None
+    best_of: Count = 1
+    votes: Count = 1
+    plateau: Count = 15
+    notes: Texts = []  # files and folders of the user's, for the retriever
+    max_agents: Count = 8
+    max_steps: Count = 120  # of all roles together, in one experiment
+    roles: dict[str, Role] = {}
+
+
+class Budget(Section):
+    experiments: Annotated[int, Field(ge=0)] | None = None
+    time: Duration | None = None
+    usd: Amount | None = None
+
+
+class Guards(Section):
+    steps: Count = 16
+    time: Duration = 1200.0
+    repeats: Annotated[int, Field(ge=2)] = 2
+    stale_steps: Count = 3
+    idle_experiments: Count = 5
+    gpu_memory: Annotated[float, Field(gt=0, le=1)] = 0.9
+    free_disk_mb: Amount = 500.0
+    backoff: Duration = 2.0
+
+
+class Settings(Section):
+    editable: Annotated[Texts, Field(min_length=1)]
+    hidden: Texts = []
+    link: Insides = []
+    program: Text = "program.md"
+    runs_dir: Text = "runs"
+    notify: Text | None = None
+    metric: Metric
+    evaluate: Evaluate
+    sandbox: Sandbox = Sandbox()
+    agent: Agent = Agent()
+    team: Team = Team()
+    budget: Budget = Budget()
+    guards: Guards = Guards()
+
+    @property
+    def sealed(self) -> bool:
+        return self.evaluate.score is not None or self.metric.name in OWN_METRICS
+
+    def frozen(self) -> dict[str, Any]:
+        """What defines a run's metric, by dotted key. Changing any of it takes a new run."""
+        steps = self.evaluate.model_dump(include={"setup", "build", "checks", "run", "score", "holdout"})
+        return {
+            "editable": self.editable,
+            "hidden": self.hidden,
+            **{f"metric.{key}": value for key, value in self.metric.model_dump().items()},
+            **{f"evaluate.{key}": value for key, value in steps.items()},
+        }
+
+
+def validate(table: Mapping[str, Any], source: object) -> Settings:
+    try:
+        return Settings.model_validate({"metric": {}, "evaluate": {}, **table})
+    except ValidationError as error:
+        problems = [_explain(problem) for problem in error.errors()]
+        raise SetupError(f"{source}: {' '.join(problems[:4])}") from error
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str) and "[" not in part)
+    if problem["type"] == "missing":
+        return f"`{key}` is required" + (': "minimize" or "maximize".' if key == "metric.goal" else ".")
+    if problem["type"] == "value_error":
+        message = str(problem["ctx"]["error"]).rstrip(".")
+        message += "" if message.endswith("?") else "."
+    elif problem["type"] == "model_type":
+        message = f"should be a table, not {problem['input']!r}."
+    else:
+        message = f"{problem['msg'].removeprefix('Input ')}; it is {problem['input']!r}."
+    return f"`{key}`: {message}" if key else message
+
+
+def _nearest(key: str, section: type[Section]) -> str:
+    """Looks in other sections too, since a key below the wrong heading is the usual slip in TOML."""
+    everywhere = {name: "at the top, before any [section]" for name in Settings.model_fields}
+    for heading, field in Settings.model_fields.items():
+        everywhere |= dict.fromkeys(getattr(field.annotation, "model_fields", ()), f"under [{heading}]")
+    if key in everywhere:
+        return f"it belongs {everywhere[key]}"
+    (nearest,) = difflib.get_close_matches(key.lower(), section.model_fields, n=1, cutoff=0)
+    return f"did you mean `{nearest}`?"

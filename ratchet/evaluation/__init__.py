@@ -1,0 +1,1 @@
+"""Runs the steps on a tree and reads the metric."""

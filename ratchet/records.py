@@ -1,0 +1,175 @@
+"""The typed values that pass between the parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+Goal = Literal["minimize", "maximize"]
+
+REGULAR, EXECUTABLE, SYMLINK = 0o100644, 0o100755, 0o120000
+
+
+class Outcome(StrEnum):
+    BASELINE = "baseline"
+    KEPT = "kept"
+    DISCARDED = "discarded"
+    CRASHED = "crashed"
+    REJECTED = "rejected"
+    INTERRUPTED = "interrupted"
+    RUNNING = "running"
+    WAITING = "waiting"
+
+
+class Route(StrEnum):
+    """Where an experiment's proposal came from."""
+
+    STRONG = "strong"
+    CHEAP = "cheap"
+    TUNER = "tuner"
+    PANEL = "panel"
+    BUNDLE = "bundle"
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    mode: int = REGULAR
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What happened to one path. None stands for a file that is not there."""
+
+    path: str
+    before: File | None
+    after: File | None
+
+
+Change = tuple[Edit, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A hypothesis that has not been carried out yet. It is stored as JSON while it waits for approval."""
+
+    hypothesis: str
+    detail: str = ""
+    assumptions: tuple[str, ...] = ()
+    questions: tuple[str, ...] = ()
+    parts: tuple[Mapping[str, Any], ...] = ()  # for the orchestrator: one for each worker
+    objection: str | None = None  # why no plan could be made; the experiment is rejected with it
+
+
+@dataclass(frozen=True)
+class Proposal:
+    hypothesis: str
+    change: Change
+    route: Route
+    tuning: Mapping[str, Any] = field(default_factory=dict)  # the tuner's own JSON, handed back in Attempt
+    doubts: tuple[str, ...] = ()
+    objection: str | None = None  # why it must not be measured; the experiment is rejected with it
+    stalled: bool = False  # a loop guard ended the agent's turn
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a candidate could not be built, checked or measured."""
+
+    outcome: Outcome
+    reason: str
+    log: str = ""
+    repairable: bool = True
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An experiment as agents may know it. It has no holdout number."""
+
+    id: int
+    outcome: Outcome
+    hypothesis: str  # empty while its proposal is being made
+    reason: str = ""
+    route: Route | None = None
+    value: float | None = None
+    gain: float | None = None  # over the tree that it was tried on; positive is better, whatever the goal
+    tuning: Mapping[str, Any] = field(default_factory=dict)
+    usd: float | None = None
+    seconds: float = 0.0  # spent on proposing and measuring it
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All that is known when an experiment starts. Its size does not grow with the run."""
+
+    experiment: int
+    method: str
+    metric: str
+    goal: Goal
+    baseline: float
+    best: float
+    noise: float = 0.0  # sd of one measurement; 0 for an exact metric
+    keeps: tuple[Attempt, ...] = ()  # the latest 50, oldest first
+    recent: tuple[Attempt, ...] = ()  # the latest 200 others, those in flight included, oldest first
+    earlier: tuple[Attempt, ...] = ()  # up to 200 from earlier and imported runs
+    since_keep: int = 0  # finished experiments since the last keep
+    panel_held: bool = False  # since the last keep
+    best_log: str = ""
+    last_log: str = ""
+    memory: str = ""
+    suggestion: str | None = None  # a person's idea, for this experiment
+    corrections: tuple[str, ...] = ()  # a person's latest rejections and answers
+
+
+@dataclass(frozen=True)
+class MemoryVersion:
+    text: str
+    by_person: bool
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request to a model, or one launch of a command agent. An unknown figure is None."""
+
+    role: str
+    model: str
+    seconds: float
+    usd: float | None
+    input_tokens: int | None = None  # without the cached ones
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    name: str
+    arguments: str  # JSON
+    result: str  # cut to a few hundred characters
+    failed: bool = False
+    repeated: bool = False
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One role's work from a fresh context to its answer."""
+
+    role: str
+    model: str
+    prompt: str
+    answer: str
+    ended: str  # "done", or the guard or limit that ended it
+    steps: int
+    seconds: float
+    usd: float | None
+    tools: tuple[ToolUse, ...] = ()
+    disagreement: str | None = None  # what it held against another role's work
+    decisive: bool = False  # it changed what became of the experiment
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that a person may want to know. Kind `guard` shows in `status`, `question` in the inbox."""
+
+    kind: str
+    message: str

@@ -1,0 +1,98 @@
+"""Text as people save it, and text from models and logs made safe to show."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratchet.errors import SetupError
+
+# UTF-32 LE comes first because its mark begins with that of UTF-16 LE.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF8, "utf-8"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[()][0-9A-B]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A file's text with its line ends untouched, and the way back to the same bytes."""
+
+    text: str
+    encoding: str = "utf-8"
+    mark: bytes = b""
+
+    @property
+    def newline(self) -> str:
+        return "\r\n" if 2 * self.text.count("\r\n") > self.text.count("\n") else "\n"
+
+    def encode(self, text: str) -> bytes:
+        return self.mark + text.encode(self.encoding, "surrogateescape")
+
+
+def decode(data: bytes) -> Decoded:
+    """Never fails and loses nothing: bytes that are not text become lone surrogates."""
+    mark, encoding = next(((m, e) for m, e in _MARKS if data.startswith(m)), (b"", _unmarked(data)))
+    try:
+        return Decoded(data[len(mark) :].decode(encoding, "surrogateescape"), encoding, mark)
+    except UnicodeDecodeError:
+        return Decoded(data.decode("utf-8", "surrogateescape"))
+
+
+def _unmarked(data: bytes) -> str:
+    even, odd = data[0:2000:2], data[1:2000:2]
+    if odd.count(0) > len(odd) / 2 and even.count(0) <= len(even) / 20:
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 and odd.count(0) <= len(odd) / 20:
+        return "utf-16-be"
+    return "utf-8"
+
+
+def read_text(path: Path, limit: int) -> str:
+    """Reads a file that a person wrote, of at most `limit` bytes, with `\\n` for every line end."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
+    if len(data) > limit:
+        raise SetupError(f"{path} is over the limit of {limit / 2**20:g} MB. Make it shorter.")
+    text = decode(data).text.replace("\r\n", "\n").replace("\r", "\n")
+    if bad := re.search("[\x00\ud800-\udfff]", text):
+        line = text.count("\n", 0, bad.start()) + 1
+        raise SetupError(f"{path}, line {line}, is neither UTF-8 nor UTF-16 text. Save it as UTF-8.")
+    return text
+
+
+def plain(text: str) -> str:
+    """Drops terminal escapes and control characters; keeps tabs and lines."""
+    text = _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    return _SURROGATES.sub("\ufffd", _CONTROLS.sub("", text))
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    line = " ".join(plain(text).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def tail(text: str, lines: int = 30, limit: int = 4000) -> str:
+    """The end of a log, with each progress bar in its last state."""
+    shown = (line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")[-lines:])
+    return plain("\n".join(shown))[-limit:]
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.2g}s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02d}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02d}m"

@@ -1,0 +1,1 @@
+"""What people read: status, log, report and export. Nothing here writes to a run."""
