@@ -268,7 +268,7 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 def _nearest(key: str, section: type[Section]) -> str:
     """Looks in other sections too, since a key below the wrong heading is the usual slip in TOML."""
-    everywhere = {name: "at the top, before any [section]" for name in Settings.model_fields}
+    everywhere = dict.fromkeys(Settings.model_fields, "at the top, before any [section]")
     for heading, field in Settings.model_fields.items():
         everywhere |= dict.fromkeys(getattr(field.annotation, "model_fields", ()), f"under [{heading}]")
     if key in everywhere:
