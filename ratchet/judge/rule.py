@@ -1,0 +1,149 @@
+"""The decisions: keep, stop or measure again; when to bundle; whether a gain holds."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from ratchet.judge.noise import Gain, Noise, chance, finite, mean, spread
+from ratchet.records import Goal
+
+# Each bar is in standard errors. Run benchmarks/keep_rule.py after changing any of these.
+FIRST_BAR = 2.0
+BUNDLE_BAR = 0.75
+EARLY_BAR, EARLY_DF = 0.5, 8
+NEAR_MISS_BAR = 0.2
+FRESH_BAR = 1.0
+KEEP_CHANCE, CHEAP_KEEP_CHANCE, CLEAR_CHANCE = 0.05, 0.001, 0.05
+MOST, CHEAP_MOST = 4, 20
+OWN_SPREAD_FROM = 8
+BUNDLE_SDS = 5.0
+
+
+class Action(Enum):
+    KEEP = auto()
+    STOP = auto()
+    MEASURE_CANDIDATE = auto()
+    MEASURE_INCUMBENT = auto()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A negative `min_gain` asks only that the candidate be no worse than that."""
+
+    greedy: bool = False
+    min_gain: float = 0.0
+    bundle: bool = False
+    cheap: bool = False
+
+    @property
+    def most(self) -> int:
+        """The most measurements of a candidate that one comparison takes."""
+        return CHEAP_MOST if self.cheap else MOST
+
+
+@dataclass(frozen=True)
+class Verdict:
+    action: Action
+    gain: Gain | None
+    value: float | None
+    near_miss: bool
+
+
+@dataclass(frozen=True)
+class Verification:
+    gain: Gain
+    base: float
+    best: float
+    holds: bool
+    clear: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Comparable values of two trees. The incumbent's last `fresh` were taken since the candidate's first."""
+
+    candidate: Sequence[float]
+    incumbent: Sequence[float]
+    fresh: int
+    noise: Noise
+    goal: Goal
+
+
+def advantage(new: float, old: float, goal: Goal) -> float:
+    return finite(new - old if goal == "maximize" else old - new)
+
+
+def compare(new: Sequence[float], old: Sequence[float], noise: Noise, goal: Goal) -> Gain:
+    error = finite(math.hypot(_error(new, noise), _error(old, noise)))
+    return Gain(advantage(mean(new), mean(old), goal), error, len(new), len(old))
+
+
+def _error(values: Sequence[float], noise: Noise) -> float:
+    # A few values can show that a tree is noisier than the run, but only many that it is quieter.
+    sd = spread(values) if len(values) >= OWN_SPREAD_FROM else max(spread(values), noise.sd)
+    return sd / math.sqrt(len(values))
+
+
+def decide(trial: Trial, rule: Rule) -> Verdict:
+    gain = compare(trial.candidate, trial.incumbent, trial.noise, trial.goal)
+    value, t = mean(trial.candidate), gain.errors_above(rule.min_gain)
+    if rule.greedy or trial.noise.exact:
+        return Verdict(_without_noise(gain, rule), gain, value, near_miss=False)
+    action = _first_look(t, trial.noise, rule) if gain.candidate == 1 else _later_look(t, trial, rule)
+    near_miss = action is Action.STOP and not rule.bundle and t > NEAR_MISS_BAR and gain.amount > 0
+    return Verdict(action, gain, value, near_miss)
+
+
+def _without_noise(gain: Gain, rule: Rule) -> Action:
+    if gain.amount <= rule.min_gain:
+        return Action.STOP
+    return Action.KEEP if rule.greedy or gain.candidate > 1 else Action.MEASURE_CANDIDATE
+
+
+def _first_look(t: float, noise: Noise, rule: Rule) -> Action:
+    bar = EARLY_BAR if noise.df < EARLY_DF else BUNDLE_BAR if rule.bundle else FIRST_BAR
+    return Action.STOP if t < (_hopeless(1, rule) if rule.cheap else bar) else Action.MEASURE_CANDIDATE
+
+
+def _later_look(t: float, trial: Trial, rule: Rule) -> Action:
+    n, m = len(trial.candidate), len(trial.incumbent)
+    if _proven(t, trial, rule):
+        if trial.fresh and _fresh_t(trial, rule) > FRESH_BAR:
+            return Action.KEEP
+        if trial.fresh < n:
+            return Action.MEASURE_INCUMBENT
+    if t < _hopeless(n, rule) or n >= rule.most:
+        return Action.STOP
+    behind = trial.fresh < n if rule.cheap else m <= n
+    return Action.MEASURE_INCUMBENT if behind and trial.fresh < n else Action.MEASURE_CANDIDATE
+
+
+def _proven(t: float, trial: Trial, rule: Rule) -> bool:
+    return t > 0 and chance(t, max(trial.noise.df, 1)) < (CHEAP_KEEP_CHANCE if rule.cheap else KEEP_CHANCE)
+
+
+def _fresh_t(trial: Trial, rule: Rule) -> float:
+    """Against old values alone, a machine that has sped up looks just like a better candidate."""
+    gain = compare(trial.candidate, trial.incumbent[-trial.fresh :], trial.noise, trial.goal)
+    return gain.errors_above(rule.min_gain)
+
+
+def _hopeless(n: int, rule: Rule) -> float:
+    return -1.5 + 0.17 * n if rule.cheap else 0.5 + 0.25 * n
+
+
+def bundle_due(gains: Sequence[float], noise: Noise, ending: bool) -> bool:
+    """Whether near misses with these apparent gains are worth trying together now."""
+    return len(gains) >= 2 and (ending or sum(gains) >= BUNDLE_SDS * noise.sd)
+
+
+def verify(
+    base: Sequence[float], best: Sequence[float], noise: Noise, goal: Goal, claimed: float | None = None
+) -> Verification:
+    """Judges the run's whole gain on values that no decision has seen."""
+    gain = compare(best, base, noise, goal)
+    df = max(len(base) + len(best) - 2 + (0 if noise.exact else noise.df), 1)
+    clear = chance(gain.errors_above(0.0), df) < CLEAR_CHANCE
+    short = claimed is not None and chance(-gain.errors_above(claimed), df) < CLEAR_CHANCE
+    return Verification(gain, mean(base), mean(best), gain.amount > 0 and (clear or not short), clear)
