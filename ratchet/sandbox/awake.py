@@ -1,0 +1,25 @@
+"""Keeps the machine from going to sleep, where it has a way to ask."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+_SYSTEMD = ["systemd-inhibit", "--what=sleep", "--who=ratchet", "--why=Experiments are running"]
+
+
+@contextmanager
+def stay_awake() -> Iterator[None]:
+    """The request lasts as long as `cat`, which ends with its pipe, and so with the daemon."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            inhibitor = subprocess.Popen(
+                [*(["caffeinate", "-i"] if sys.platform == "darwin" else _SYSTEMD), "cat"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+            stack.enter_context(inhibitor)
+            stack.callback(inhibitor.terminate)
+        yield

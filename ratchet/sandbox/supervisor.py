@@ -1,0 +1,213 @@
+"""A small program that launches commands for one Runner, measures them, and ends all that they started.
+
+Its standard input is a socket to the daemon. When that closes, for whatever reason, it ends everything.
+"""
+
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+
+TYPE_CHECKING = False  # Importing `typing` would slow every start.
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from ratchet.sandbox import landlock
+else:
+    import landlock
+
+_LINUX = sys.platform == "linux"
+_READY = 3
+
+
+class Tree:
+    """The processes below this one."""
+
+    def __init__(self, leader: int, wake: int) -> None:
+        self.leader, self.wake = leader, wake
+        self.code: int | None = None
+        self.peak = 0
+
+    def reap(self) -> bool:
+        """Collects the children that have ended, and says whether any is left."""
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            self.peak = max(self.peak, usage.ru_maxrss * (1024 if _LINUX else 1))
+            if pid == self.leader and self.code is None:
+                code = os.waitstatus_to_exitcode(status)
+                self.code = code if code >= 0 else 128 - code
+
+    def members(self) -> dict[int, int]:
+        """The resident bytes of each. Without a subreaper, an orphan is known only by its group."""
+        children: dict[int, list[tuple[int, int]]] = {}
+        for pid, parent, group, size in _from_proc() if _LINUX else _from_ps():
+            orphan = not _LINUX and group == self.leader
+            children.setdefault(os.getpid() if orphan else parent, []).append((pid, size))
+        found = children.pop(os.getpid(), [])
+        for pid, _ in found:
+            found.extend(children.pop(pid, []))
+        return dict(found)
+
+    def weigh(self) -> None:
+        members = self.members()
+        if sum(members.values()) > self.peak:
+            self.peak = max(self.peak, sum(_share(pid, size) for pid, size in members.items()))
+
+    def end(self) -> None:
+        # bubblewrap's last process goes by itself in a moment, which is cheaper than a search for it.
+        if self.reap() and self.code is not None:
+            self.wait([], 0.005)
+        while self.reap() or not _LINUX:
+            members = self.members()
+            refused = [pid for pid in members if not _kill(pid)]
+            if len(refused) == len(members) and (refused or not _LINUX):
+                break
+            self.wait([], 0.01)
+        self.reap()
+
+    def wait(self, files: list[int], seconds: float) -> list[int]:
+        """Returns early when a child ends."""
+        ready: list[int] = select.select([self.wake, *files], [], [], max(seconds, 0))[0]
+        if self.wake in ready:
+            os.read(self.wake, 4096)
+        return ready
+
+
+def _kill(pid: int) -> bool:
+    """The group goes too, which catches what was forked since the search."""
+    try:
+        if (group := os.getpgid(pid)) != os.getpgrp():
+            os.killpg(group, signal.SIGKILL)
+        os.kill(pid, signal.SIGKILL)
+    except PermissionError:
+        return False
+    except ProcessLookupError:
+        pass
+    return True
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(4096)
+    except OSError:
+        return b""
+
+
+def _from_proc() -> list[tuple[int, ...]]:
+    page = os.sysconf("SC_PAGE_SIZE")
+    rows = ((pid, _read(f"/proc/{pid}/stat")) for pid in os.listdir("/proc") if pid.isdigit())
+    fields = ((pid, row.rpartition(b")")[2].split()) for pid, row in rows if row)
+    return [(int(pid), int(row[1]), int(row[2]), int(row[21]) * page) for pid, row in fields]
+
+
+def _from_ps() -> list[tuple[int, ...]]:
+    with os.popen("echo $$; exec /bin/ps -A -o pid= -o ppid= -o pgid= -o rss= -o state=") as listing:
+        (itself,), *rows = map(str.split, listing)
+    alive = (row for row in rows if row[0] != itself and not row[-1].startswith("Z"))
+    return [(int(row[0]), int(row[1]), int(row[2]), int(row[3]) * 1024) for row in alive]
+
+
+def _share(pid: int, resident: int) -> int:
+    """Pages that forked workers share count once."""
+    words = _read(f"/proc/{pid}/smaps_rollup").split()
+    if b"Pss:" in words:
+        return int(words[words.index(b"Pss:") + 1]) * 1024
+    return resident if not _LINUX or _read(f"/proc/{pid}/statm")[:1] not in (b"", b"0") else 0
+
+
+def _become(request: "dict[str, Any]", files: list[int]) -> "NoReturn":
+    try:
+        os.setsid()
+        for number, file in enumerate(files):
+            os.dup2(file, number)
+        os.closerange(len(files), max(files) + 1)
+        os.nice(request["nice"])
+        os.chdir(request["copy"])
+        if request["landlock"]:
+            landlock.confine(request["landlock"], request["copy"], request["network"])
+        for name in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+            signal.signal(name, signal.SIG_DFL)
+        # The first shell reports that confinement stands and waits for the clock, before any candidate runs.
+        handshake = f'echo >&{_READY} && read _ <&{_READY} && exec /bin/sh -c "$1" {_READY}>&-'
+        words = [*request["prefix"], "/bin/sh", "-c", handshake, "sh", request["command"]]
+        os.execve(words[0], words, request["env"])
+    except (OSError, ValueError) as error:
+        os.write(2, ascii(str(error))[1:-1].encode())
+    finally:
+        os._exit(1)
+
+
+def _launch(request: "dict[str, Any]", files: list[int], wake: int) -> tuple[int, bool, float, float] | None:
+    """The fields of `Finished`, or None if the command never started."""
+    ours, theirs = socket.socketpair()
+    files.append(theirs.detach())
+    tree = Tree(os.fork() or _become(request, files), wake)
+    for file in files:
+        os.close(file)
+    with ours:
+        started = ours in select.select([ours, sys.stdin], [], [], 120)[0] and ours.recv(1)
+        start = time.monotonic()
+        if started:
+            ours.send(b"\n")
+            _watch(tree, start + request["timeout"])
+    seconds, timed_out = time.monotonic() - start, tree.code is None
+    tree.end()
+    code = 128 + signal.SIGKILL if tree.code is None else tree.code
+    return (code, timed_out, seconds, tree.peak / 2**20) if started else None
+
+
+def _watch(tree: Tree, deadline: float) -> None:
+    due = time.monotonic() + 0.05
+    while tree.reap() and tree.code is None and (now := time.monotonic()) < deadline:
+        if now >= due:
+            spent = time.process_time()
+            tree.weigh()
+            due = now + max(0.05, 50 * (time.process_time() - spent))
+        if 0 in tree.wait([0], min(due, deadline) - time.monotonic()):
+            return
+
+
+def _take_charge() -> int:
+    """Returns a file that becomes readable when a child ends."""
+    if _LINUX:
+        landlock.adopt_orphans()
+    wake, write = os.pipe()
+    os.set_blocking(write, False)
+    signal.set_wakeup_fd(write, warn_on_full_buffer=False)
+    return wake
+
+
+def _serve(wake: int) -> None:
+    daemon = socket.socket(fileno=0)
+    while True:
+        size, files, _, _ = socket.recv_fds(daemon, 4, 3)
+        if not size:
+            return
+        request = marshal.loads(daemon.recv(int.from_bytes(size), socket.MSG_WAITALL))
+        daemon.sendall(marshal.dumps(_launch(request, files, wake)))
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    wake = _take_charge()
+    # Two processes, so that the outer one cleans up if the inner one is killed or stopped.
+    if inner := os.fork():
+        os.waitpid(inner, os.WUNTRACED)
+        Tree(inner, wake).end()
+    else:
+        _serve(_take_charge())
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
