@@ -82,6 +82,9 @@ class Desk(Protocol):
     def change(self) -> Change:
         """How the files differ from the best tree now."""
 
+    def reset(self) -> None:
+        """Puts the files back as they were laid out."""
+
     def step(self, name: Literal["build", "checks"]) -> Failure | None:
         """Tries the files as they are now, in another copy. `checks` builds first. May raise Outage."""
 

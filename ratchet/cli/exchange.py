@@ -1,0 +1,1 @@
+"""Commands that move results in and out: export, import and apply."""

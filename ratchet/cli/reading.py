@@ -1,0 +1,1 @@
+"""Commands that only read: status, log, show, runs, stats, inbox and report."""

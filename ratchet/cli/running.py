@@ -1,0 +1,1 @@
+"""Commands that use the evaluator or its files: run, verify and gc."""

@@ -1,0 +1,1 @@
+"""Commands for the first five minutes: init and doctor."""

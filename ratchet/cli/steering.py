@@ -1,0 +1,1 @@
+"""Commands that steer a run: stop, pause, resume, suggest, approve and reject."""

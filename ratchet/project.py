@@ -1,0 +1,174 @@
+"""Where things are: the checkout, its settings, and the folder of runs. Cheap to import."""
+
+import re
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ratchet import lock
+from ratchet.errors import SetupError
+from ratchet.text import read_text
+
+if TYPE_CHECKING:
+    from ratchet.config import Settings
+
+TEXT_LIMIT = 2**20  # for the settings and the method
+DATABASE = "ratchet.db"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The files of one run."""
+
+    path: Path
+
+    @property
+    def memory(self) -> Path:
+        return self.path / "memory.md"
+
+    @property
+    def setup(self) -> Path:
+        return self.path / "setup"
+
+    def log(self, experiment: int) -> Path:
+        return self.path / "logs" / f"{experiment}.log"
+
+    def outputs(self, experiment: int) -> Path:
+        return self.path / "outputs" / str(experiment)
+
+    def read_log(self, experiment: int) -> str:
+        try:
+            return self.log(experiment).read_bytes().decode(errors="replace")
+        except FileNotFoundError:
+            return ""
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    config: Path | None = None  # from --config
+
+    @classmethod
+    def find(cls, config: Path | None = None, start: Path | None = None) -> "Project":
+        """Outside a repository the root is the folder itself, which is enough for imported logs."""
+        here = (start or Path.cwd()).resolve()
+        root = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+        return cls(root, config.absolute() if config else None)
+
+    @cached_property
+    def git_dir(self) -> Path | None:
+        """The git directory that all work trees of the repository share."""
+        folder = self.root / ".git"
+        if folder.is_file():
+            folder = self.root / folder.read_text().removeprefix("gitdir:").strip()
+        if (folder / "commondir").is_file():
+            folder /= (folder / "commondir").read_text().strip()
+        return folder.resolve() if folder.is_dir() else None
+
+    @property
+    def settings_file(self) -> Path:
+        own = self.root / "ratchet.toml"
+        return self.config or (own if own.exists() else self.root / "pyproject.toml")
+
+    def table(self) -> dict[str, Any]:
+        path = self.settings_file
+        try:
+            table = tomllib.loads(read_text(path, TEXT_LIMIT)) if self.config or path.exists() else {}
+        except tomllib.TOMLDecodeError as error:
+            raise SetupError(f"{path} is not valid TOML: {error}.{_toml_hint(path, error)}") from error
+        tool = table.get("tool")
+        if isinstance(tool, dict) and isinstance(tool.get("ratchet"), dict):
+            return dict(tool["ratchet"])
+        if path.name == "pyproject.toml":
+            raise SetupError(
+                f"No settings: {self.root} has no ratchet.toml, and there is no [tool.ratchet] in {path.name}. "
+                "Run `ratchet init` to write them."
+            )
+        return table
+
+    def settings(self) -> "Settings":
+        from ratchet.config import validate
+
+        return validate(self.table(), self.settings_file)
+
+    def method(self, settings: "Settings") -> str:
+        path = self.root / settings.program
+        if not path.exists():
+            raise SetupError(
+                f"{path} is missing. Write the method there, or run `ratchet init` for a starter."
+            )
+        if not (text := read_text(path, TEXT_LIMIT)).strip():
+            raise SetupError(f"{path} is empty. Write there what to try and what to leave alone.")
+        return text
+
+    @cached_property
+    def runs(self) -> Path:
+        """Found even when the settings are broken or on another branch, so that `status` and `stop` work."""
+        holder = lock.last_holder(self.git_dir)
+        known = Path(holder.runs) if holder and holder.root == str(self.root) else None
+        if known and not self.config and lock.holder(self.git_dir):
+            return known
+        try:
+            return (self.root / Path(str(self.table().get("runs_dir", "runs"))).expanduser()).resolve()
+        except SetupError:
+            if self.config and not self.config.exists():
+                raise
+            return known or self.root / "runs"
+
+    @property
+    def database(self) -> Path:
+        return self.runs / DATABASE
+
+    @property
+    def work(self) -> Path:
+        """Private copies. Nothing in it outlives the command that made it."""
+        return self.runs / ".work"
+
+    @property
+    def cache(self) -> Path:
+        return self.runs / ".cache"
+
+    def folder(self, run: str) -> RunFolder:
+        return RunFolder(self.runs / run)
+
+    def runs_are_foreign(self) -> bool:
+        ours = {".gitignore", ".gitkeep", ".DS_Store", self.work.name, self.cache.name}
+        if not self.runs.is_dir():
+            return self.runs.exists()
+        return not self.database.exists() and any(path.name not in ours for path in self.runs.iterdir())
+
+    def make_runs(self) -> None:
+        if self.runs_are_foreign():
+            raise SetupError(f'{self.runs} already holds files of yours. Set `runs_dir = ".ratchet"`.')
+        self.runs.mkdir(parents=True, exist_ok=True)
+        if not (self.runs / ".gitignore").exists():
+            (self.runs / ".gitignore").write_text("*\n")
+
+    def alive(self, run: str) -> bool:
+        holder = lock.holder(self.git_dir)
+        return holder is not None and (holder.runs, holder.run) == (str(self.runs), run)
+
+
+def check_run_name(name: str) -> str:
+    """A run's name is also a folder in `runs/` and part of a branch's name."""
+    reserved = name.startswith(DATABASE) or name.endswith((".lock", ".")) or ".." in name
+    if reserved or not re.fullmatch(r"[^\W_][\w.+-]{0,79}", name):
+        raise SetupError(f"{name!r} cannot name a run. Use letters, digits and dashes, such as `lr-sweep`.")
+    return name
+
+
+def _toml_hint(path: Path, error: tomllib.TOMLDecodeError) -> str:
+    at = re.search(r"line (\d+)", str(error))
+    line = read_text(path, TEXT_LIMIT).split("\n")[int(at[1]) - 1] if at else ""
+    for pattern, hint in (
+        ("[“”‘’„]", "That line has curly quotes; use straight ones."),
+        ("[\u00a0\u200b\u3000\ufeff]", "That line has a non-breaking or invisible space; type it again."),
+        (r"=\s*-?\d+,\d", "Write decimals with a point, not a comma."),
+        (r'"[^"]*\\', "Put text with backslashes in single quotes."),
+        (r"=\s*[^\s\"'\[{]", 'Text and durations need quotes, as in "10m".'),
+    ):
+        if re.search(pattern, line):
+            return f" {hint}"
+    return ""

@@ -1,0 +1,1 @@
+"""Git, and the private copies that stand in for the user's checkout."""

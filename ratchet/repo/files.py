@@ -1,0 +1,84 @@
+"""A tree as a listing of paths, which any copy on any machine can be made to match."""
+
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
+
+from ratchet.records import EXECUTABLE, REGULAR, SYMLINK, Change
+
+FOLDER, SUBMODULE = 0o040000, 0o160000
+
+
+class Entry(NamedTuple):
+    mode: int
+    content: str | Path | bytes  # a blob's id, a file that holds it, or the content itself
+    mtime_ns: int | None = None  # kept for build outputs; all else is as new as its writing
+
+
+Listing = Mapping[str, Entry]
+
+
+class Blobs(Protocol):
+    def copy(self, blob: str, into: BinaryIO) -> None: ...
+
+
+def changed(files: Listing, change: Change) -> dict[str, Entry]:
+    listing = dict(files)
+    for edit in change:
+        if edit.after:
+            listing[edit.path] = Entry(edit.after.mode, edit.after.data)
+        else:
+            listing.pop(edit.path, None)
+    return listing
+
+
+def entry_of(path: Path) -> Entry | None:
+    """None for what is missing, and for pipes, sockets and devices."""
+    try:
+        mode = path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISLNK(mode):
+        return Entry(SYMLINK, os.fsencode(os.readlink(path)))
+    if stat.S_ISDIR(mode):
+        return Entry(FOLDER, b"")
+    return Entry(EXECUTABLE if mode & stat.S_IXUSR else REGULAR, path) if stat.S_ISREG(mode) else None
+
+
+def walk(root: Path, name: str) -> Iterator[tuple[str, Entry]]:
+    """`name` and all below it. It follows no link, not even one on the way to `name`."""
+    if (root / name).parent.resolve() != (root.resolve() / name).parent:
+        return
+    names = [name]
+    while names:
+        name = names.pop()
+        if entry := entry_of(root / name):
+            yield name, entry
+            if entry.mode == FOLDER and os.access(root / name, os.R_OK | os.X_OK):
+                names += (f"{name}/{child}" for child in os.listdir(root / name))
+
+
+def below(path: str, names: tuple[str, ...]) -> bool:
+    return any(path == name or path.startswith(name + "/") for name in names)
+
+
+def remove(path: Path) -> None:
+    try:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    except (PermissionError, RecursionError):
+        # A step left folders without permissions, or nested deeper than Python follows.
+        subprocess.run(["chmod", "-R", "u+rwx", path], capture_output=True, check=False)
+        subprocess.run(["rm", "-rf", path], capture_output=True, check=True)
+
+
+def empty(folder: Path) -> Path:
+    remove(folder)
+    folder.mkdir(parents=True)
+    return folder
