@@ -1,0 +1,123 @@
+"""Picks the agent that the settings and this machine allow, and says why."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ratchet.agents.base import Agent
+from ratchet.agents.command import Command
+from ratchet.agents.models import CHEAP, STRONG, Models, Tokens, cost, is_free
+from ratchet.agents.presets import PRESETS
+from ratchet.config import Settings
+from ratchet.errors import SetupError
+from ratchet.text import one_line
+
+_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_PROFILE",
+    "ANTHROPIC_FEDERATION_RULE_ID",
+)
+_SET_PRICE = "Set `price = { input = …, output = … }` under [agent], in dollars for a million tokens."
+_SET_FREE = "If it costs nothing, set `price = { input = 0, output = 0 }` under [agent]."
+
+
+@dataclass(frozen=True)
+class Choice:
+    kind: Literal["claude", "command", "tuner"]
+    agent: Agent
+    said: str  # which agent, and why
+    paid: bool
+    unpriced: str | None  # why a dollar limit cannot be kept, and what mends that
+    custom: bool  # the user's own command
+    has_cheap: bool  # Task.cheap selects another model
+
+
+def choose(settings: Settings) -> Choice:
+    agent = settings.agent
+    if agent.kind:
+        return {"claude": _claude, "command": _command, "tuner": _tuner}[agent.kind](settings, "as asked")
+    if agent.command:
+        return _command(settings, "since `agent.command` is set")
+    if agent.base_url:
+        return _claude(settings, "since `agent.base_url` is set")
+    if source := _credentials():
+        return _claude(settings, f"since there are API credentials in {source}")
+    if _installed():
+        return _command(settings, "since it is installed and there are no API credentials")
+    return _tuner(settings, "since there are no API credentials and no coding CLI is installed")
+
+
+def _credentials() -> str | None:
+    """Looks where the SDK looks, because importing it takes seconds."""
+    if name := next((name for name in _VARIABLES if os.environ.get(name)), None):
+        return name
+    folder = Path(os.environ.get("ANTHROPIC_CONFIG_DIR") or os.path.expanduser("~/.config/anthropic"))
+    found = any(os.path.isfile(folder / name) for name in ("active_config", "configs/default.json"))
+    return str(folder) if found else None
+
+
+def _installed() -> str | None:
+    return next((name for name, preset in PRESETS.items() if shutil.which(preset.program)), None)
+
+
+def _claude(settings: Settings, why: str) -> Choice:
+    agent = settings.agent
+    if not agent.base_url and not _credentials():
+        raise SetupError(
+            "The claude agent has no API credentials. Set ANTHROPIC_API_KEY, or `agent.base_url` for a local"
+            ' server, or `agent.command = "claude-code"` for a subscription; `--agent tuner` needs no model.'
+        )
+    from ratchet.agents.claude import Claude
+
+    models = Models.of(agent, STRONG, CHEAP)
+    names = {models.strong, models.cheap, *(role.model for role in settings.team.roles.values())}
+    costs = {name: cost(agent, name, Tokens(1, 1, 1, 1)) for name in names if name}
+    unknown = " and ".join(sorted(name for name, usd in costs.items() if usd is None))
+    return Choice(
+        "claude",
+        Claude(settings, models),
+        f"The agent is claude ({models.strong}), {why}.",
+        paid=any(usd != 0 for usd in costs.values()),
+        unpriced=f"The price of {unknown} is not known. {_SET_PRICE}" if unknown else None,
+        custom=False,
+        has_cheap=models.has_cheap,
+    )
+
+
+def _command(settings: Settings, why: str) -> Choice:
+    command, price = settings.agent.command or _installed(), settings.agent.price
+    if command is None:
+        raise SetupError(
+            "The command agent has no command, and no coding CLI is installed. Set `agent.command` to a shell"
+            f" command, or install one of {', '.join(PRESETS)}."
+        )
+    preset = PRESETS.get(command)
+    if preset is None:
+        unpriced = None if is_free(price) else f"The cost of `agent.command` is not known. {_SET_FREE}"
+    elif not shutil.which(preset.program):
+        raise SetupError(
+            f"The preset {command} needs the program `{preset.program}`, which is not on PATH."
+            " Install it, or change `agent.command`."
+        )
+    else:
+        unpriced = None if preset.reports_usd or price else f"{command} reports no cost. {_SET_PRICE}"
+    models = Models.of(settings.agent, cheap=preset.cheap if preset else None)
+    return Choice(
+        "command",
+        Command(settings, command, models),
+        f"The agent is the command `{one_line(command, 60)}`, {why}.",
+        paid=preset is not None,
+        unpriced=unpriced,
+        custom=preset is None,
+        has_cheap=models.has_cheap,
+    )
+
+
+def _tuner(settings: Settings, why: str) -> Choice:
+    from ratchet.agents.tuner import Tuner
+
+    said = f"The agent is the tuner, {why}."
+    return Choice("tuner", Tuner(), said, paid=False, unpriced=None, custom=False, has_cheap=False)

@@ -1,0 +1,147 @@
+"""The command agent: any program that reads a prompt and edits files."""
+
+import re
+import shlex
+import time
+from dataclasses import astuple, replace
+
+from ratchet.agents.base import Desk, Exit, Launch, Reply, Task, Workshop
+from ratchet.agents.models import Models, at_price, is_free
+from ratchet.agents.presets import PRESETS, Report, read_custom
+from ratchet.config import Settings
+from ratchet.errors import Blocked, Exhausted, Outage
+from ratchet.records import Call, Event
+from ratchet.text import duration, one_line, tail
+
+RETRIES = 3
+TRY_LATER = 75  # EX_TEMPFAIL
+CANNOT_START = (126, 127)
+
+# The CLIs' own notices. These count even after exit code 0, when they begin a one-line answer.
+_NOTICE = (
+    r"you.ve (hit|reached) your [\w -]{0,20}limit|(claude (ai )?usage|5-hour|weekly|session) limit reached"
+)
+_OUTAGE = re.compile(
+    _NOTICE + r"|usage.limit.(reached|exceeded)|rate.?limit.?(error|reached|exceeded)|too many requests"
+    r"|out of (extra )?usage|quota exceeded|(exceeded|exhausted) your [\w ]{0,20}(quota|capacity)"
+    r"|resource_exhausted|overloaded_error|stream disconnected"
+    r"|api error: (429|5\d\d|connection|unable to connect|request timed out)",
+    re.IGNORECASE,
+)
+_NO_CREDIT = re.compile(r"credit balance is too low|insufficient_quota", re.IGNORECASE)
+
+
+class Command:
+    def __init__(self, settings: Settings, command: str, models: Models) -> None:
+        self._settings, self._command, self._models = settings, command, models
+        self._preset = PRESETS.get(command)
+        self._dearest = 0.01
+
+    def work(self, task: Task, desk: Desk, shop: Workshop) -> Reply:
+        costs: list[float | None] = []
+        for retry in range(RETRIES + 1):
+            if retry:
+                shop.cancel.sleep(self._settings.guards.backoff)
+            exit, report = shop.patiently(lambda: self._attempt(task, desk, shop, costs))
+            ended = _ending(task, exit, report)
+            if ended:
+                if ended != "done":
+                    shop.record(Event("guard", f"The {task.role}'s turn was ended: {ended}."))
+                known = [usd for usd in costs if usd is not None]
+                usd = None if report.usd is None else sum(known)
+                return Reply(report.text, self._name(task), ended, steps=report.steps, usd=usd)
+        raise Blocked(self._explain(f"failed {RETRIES + 1} times in a row", exit, report))
+
+    def _attempt(
+        self, task: Task, desk: Desk, shop: Workshop, costs: list[float | None]
+    ) -> tuple[Exit, Report]:
+        if costs:
+            desk.reset()
+        exit, report = self._launch(task, desk, shop)
+        costs.append(report.usd)
+        if report.out_of_money and self._preset:
+            raise Exhausted(f"{self._command} used what was left of the dollar limit")
+        if exit.timed_out or report.out_of_steps:
+            return exit, report
+        if exit.code in CANNOT_START:
+            raise Blocked(self._explain("could not be started", exit, report))
+        if any(map(_NO_CREDIT.search, _complaints(exit, report))):
+            raise Blocked(self._explain("has no credit left", exit, report))
+        if outage := _outage(exit, report):
+            raise outage
+        return exit, report
+
+    def _launch(self, task: Task, desk: Desk, shop: Workshop) -> tuple[Exit, Report]:
+        left = shop.usd_left()
+        with shop.reserve(self._dearest if self._preset and not is_free(self._settings.agent.price) else 0.0):
+            started = time.monotonic()
+            exit = desk.launch(self._describe(task, left))
+            report = self._priced((self._preset.read if self._preset else read_custom)(exit))
+            tokens = astuple(report.tokens) if report.tokens else ()
+            shop.record(Call(task.role, self._name(task), time.monotonic() - started, report.usd, *tokens))
+        self._dearest = max(self._dearest, report.usd or 0.0)
+        return exit, report
+
+    def _describe(self, task: Task, usd: float | None) -> Launch:
+        model, preset = self._models.pick(task), self._preset
+        env = {"RATCHET_ROLE": task.role} | ({"RATCHET_MODEL": model} if model else {})
+        prompt = "\n\n".join(part for part in (task.system, task.prompt) if part)
+        if preset is None:
+            return Launch(self._command, prompt, task.seconds, env)
+        commands = self._shell_commands(task)
+        flags = preset.flags(task, commands, None if usd is None else max(usd, self._dearest))
+        line = shlex.join([preset.program, *flags, *(("--model", model) if model else ())])
+        prompt += f"\n\nUse at most {task.steps} turns. The last one must be your answer."
+        if commands:
+            prompt += "\nThe build and the checks are these shell commands:\n" + "\n".join(commands)
+        return Launch(line, prompt, task.seconds, env, preset.home(), preset.secrets)
+
+    def _shell_commands(self, task: Task) -> list[str]:
+        steps = self._settings.evaluate
+        build = [steps.build] if steps.build and task.tools & {"build", "checks"} else []
+        return build + (steps.checks if "checks" in task.tools else [])
+
+    def _priced(self, report: Report) -> Report:
+        price = self._settings.agent.price
+        if report.usd is not None or price is None:
+            return report
+        if report.tokens:
+            return replace(report, usd=at_price(price, report.tokens))
+        return replace(report, usd=0.0) if is_free(price) else report
+
+    def _name(self, task: Task) -> str:
+        return self._models.pick(task) or (self._command if self._preset else "command")
+
+    def _explain(self, what: str, exit: Exit, report: Report) -> str:
+        output = "\n".join(filter(None, (tail(exit.stdout, 10, 1500), tail(exit.stderr, 10, 1500))))
+        cause = f"exit code {exit.code}" + (f": {one_line(report.error)}" if report.error else "")
+        return (
+            f"The agent's command `{one_line(self._command, 80)}` {what} ({cause}). Mend it or change"
+            " `agent.command`, then run again. "
+        ) + (f"Its output ended:\n{output}" if output else "It printed nothing.")
+
+
+def _ending(task: Task, exit: Exit, report: Report) -> str | None:
+    """How the turn ended, or None if the launch failed."""
+    if exit.timed_out:
+        return f"it reached its time limit of {duration(task.seconds)}"
+    if report.out_of_steps:
+        return f"it reached its limit of {task.steps} steps"
+    return "done" if exit.code == 0 and report.error is None else None
+
+
+def _complaints(exit: Exit, report: Report) -> list[str]:
+    """The lines in which a launch may say why it failed. A hypothesis may talk about anything."""
+    if exit.code == 0 and report.error is None:
+        alone = "\n" not in report.text and re.match(_NOTICE, report.text, re.IGNORECASE)
+        return [report.text] if alone else []
+    said = "\n".join((report.error or tail(report.text, 5), tail(exit.stderr, 20)))
+    return [line for line in said.splitlines() if "hypothesis:" not in line.lower()]
+
+
+def _outage(exit: Exit, report: Report) -> Outage | None:
+    if line := next(filter(_OUTAGE.search, _complaints(exit, report)), None):
+        reset = re.search(r"\|(\d{10})\b", line)
+        wait = int(reset[1]) - time.time() if reset else 0
+        return Outage(f"the agent's command said: {one_line(line, 200)}", wait if wait > 0 else None)
+    return Outage(f"the agent's command exited with {TRY_LATER}") if exit.code == TRY_LATER else None

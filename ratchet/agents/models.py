@@ -1,0 +1,75 @@
+"""Which model a task gets, and what its tokens cost."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from ratchet import config
+from ratchet.agents.base import Task
+
+# The newest models that genai-prices knows, so that a dollar limit works with no further setting.
+STRONG = "claude-opus-5-5"
+CHEAP = "claude-haiku-5-5"
+
+_DEARER_THAN_CHEAP = re.compile(r"(claude-)?(opus|sonnet|fable|mythos)\b")
+
+
+@dataclass(frozen=True)
+class Models:
+    """None leaves the choice to a command."""
+
+    strong: str | None
+    cheap: str | None
+
+    @classmethod
+    def of(cls, agent: config.Agent, strong: str | None = None, cheap: str | None = None) -> Self:
+        """The default cheap model stands only beside a model of the same service that costs more."""
+        usual = not agent.base_url and (agent.model is None or _DEARER_THAN_CHEAP.match(agent.model))
+        return cls(agent.model or strong, agent.cheap_model or (cheap if usual else None))
+
+    @property
+    def has_cheap(self) -> bool:
+        return self.cheap not in (None, self.strong)
+
+    def pick(self, task: Task) -> str | None:
+        return task.model or (self.cheap if task.cheap else None) or self.strong
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """In the order of Call's fields. `input` leaves out the cached ones."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+def is_free(price: config.Price | None) -> bool:
+    return price is not None and at_price(price, Tokens(1, 1, 1, 1)) == 0
+
+
+def at_price(price: config.Price, tokens: Tokens) -> float:
+    """A cache price that is not given is taken on the high side, since it guards a limit."""
+    read = price.input if price.cache_read is None else price.cache_read
+    write = 1.25 * price.input if price.cache_write is None else price.cache_write
+    fresh = tokens.input * price.input + tokens.output * price.output
+    return (fresh + tokens.cache_read * read + tokens.cache_write * write) / 1e6
+
+
+def cost(agent: config.Agent, model: str, tokens: Tokens) -> float | None:
+    """Dollars for a request of the claude agent. An unknown price is None, never zero."""
+    if agent.price and model == (agent.model or STRONG):
+        return at_price(agent.price, tokens)
+    import genai_prices
+
+    usage = genai_prices.Usage(
+        input_tokens=tokens.input + tokens.cache_read + tokens.cache_write,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+    )
+    try:
+        return float(genai_prices.calc_price(usage, model, provider_id="anthropic").total_price)
+    except LookupError:
+        return at_price(agent.price, tokens) if agent.price else None
