@@ -26,12 +26,12 @@ def adopt_orphans() -> None:
     _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def confine(table: dict[bytes, bytes], copy: bytes, network: bool) -> None:
+def confine(table: dict[bytes, bytes], trees: list[bytes], network: bool) -> None:
     abi = _call("syscall", _CREATE_RULESET, 0, 0, 1)
     handled = sum(rights for since, rights in _SINCE_ABI.items() if abi >= since)
     attributes = struct.pack("QQQ", handled, 0, _SCOPE_SOCKETS_AND_SIGNALS if abi >= 6 else 0)
     ruleset = _call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
-    for path, rights in _grants({path: _RIGHTS[word] & handled for path, word in table.items()}, copy):
+    for path, rights in _grants({path: _RIGHTS[word] & handled for path, word in table.items()}, trees):
         _allow(ruleset, path, rights)
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
@@ -40,14 +40,14 @@ def confine(table: dict[bytes, bytes], copy: bytes, network: bool) -> None:
         _forbid_sockets()
 
 
-def _grants(table: dict[bytes, int], copy: bytes) -> list[tuple[bytes, int]]:
+def _grants(table: dict[bytes, int], trees: list[bytes]) -> list[tuple[bytes, int]]:
     """A right reaches all that is below it, so a folder that holds a stricter rule is granted by entry."""
     limits: dict[bytes, int] = {}
     for path, rights in table.items():
         for parent in _parents(path):
             limits[parent] = limits.get(parent, -1) & rights
-    # Imports need to list a folder. That shows the names in denied ones below it, so not near the copy.
-    unlisted = set(_parents(copy))
+    # Imports need to list a folder. That shows the names in denied ones below it, so not above the trees.
+    unlisted = {parent for tree in trees for parent in _parents(tree)}
     grants, pending = [], list(table.items())
     while pending:
         path, rights = pending.pop()

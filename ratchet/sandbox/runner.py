@@ -102,6 +102,7 @@ class Runner:
             "command": os.fsencode(command),
             "prefix": [os.fsencode(word) for word in prefix],
             "copy": os.fsencode(copy),
+            "trees": [os.fsencode(copy), os.fsencode(os.path.realpath(policy.checkout or copy))],
             "env": _encoded(env),
             "landlock": _encoded(table),
             "network": policy.network,

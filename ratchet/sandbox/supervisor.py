@@ -21,6 +21,7 @@ else:
 
 _LINUX = sys.platform == "linux"
 _READY = 3
+_SECONDS_BETWEEN_WEIGHINGS = 0.05 if _LINUX else 0.5
 
 
 class Tree:
@@ -30,6 +31,7 @@ class Tree:
         self.leader, self.wake = leader, wake
         self.code: int | None = None
         self.peak = 0
+        self.ended = 0.0
 
     def reap(self) -> bool:
         """Collects the children that have ended, and says whether any is left."""
@@ -44,6 +46,7 @@ class Tree:
             if pid == self.leader and self.code is None:
                 code = os.waitstatus_to_exitcode(status)
                 self.code = code if code >= 0 else 128 - code
+                self.ended = time.monotonic()
 
     def members(self) -> dict[int, int]:
         """The resident bytes of each. Without a subreaper, an orphan is known only by its group."""
@@ -61,15 +64,19 @@ class Tree:
         if sum(members.values()) > self.peak:
             self.peak = max(self.peak, sum(_share(pid, size) for pid, size in members.items()))
 
+    def settle(self) -> None:
+        """bubblewrap ends what is left by itself, which is cheaper than a search for it."""
+        while self.code is not None and self.reap() and time.monotonic() < self.ended + 1:
+            self.wait([], 0.1)
+
     def end(self) -> None:
-        # bubblewrap's last process goes by itself in a moment, which is cheaper than a search for it.
-        if self.reap() and self.code is not None:
-            self.wait([], 0.005)
+        """The clock runs on for what has to be killed, or work could be moved there for free."""
         while self.reap() or not _LINUX:
             members = self.members()
             refused = [pid for pid in members if not _kill(pid)]
             if len(refused) == len(members) and (refused or not _LINUX):
                 break
+            self.ended = time.monotonic()
             self.wait([], 0.01)
         self.reap()
 
@@ -133,7 +140,7 @@ def _become(request: "dict[str, Any]", files: list[int]) -> "NoReturn":
         os.nice(request["nice"])
         os.chdir(request["copy"])
         if request["landlock"]:
-            landlock.confine(request["landlock"], request["copy"], request["network"])
+            landlock.confine(request["landlock"], request["trees"], request["network"])
         for name in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
             signal.signal(name, signal.SIG_DFL)
         # The first shell reports that confinement stands and waits for the clock, before any candidate runs.
@@ -159,19 +166,21 @@ def _launch(request: "dict[str, Any]", files: list[int], wake: int) -> tuple[int
         if started:
             ours.send(b"\n")
             _watch(tree, start + request["timeout"])
-    seconds, timed_out = time.monotonic() - start, tree.code is None
+    timed_out = tree.code is None
+    if _LINUX and request["prefix"]:
+        tree.settle()
     tree.end()
     code = 128 + signal.SIGKILL if tree.code is None else tree.code
-    return (code, timed_out, seconds, tree.peak / 2**20) if started else None
+    return (code, timed_out, max(tree.ended - start, 0), tree.peak / 2**20) if started else None
 
 
 def _watch(tree: Tree, deadline: float) -> None:
-    due = time.monotonic() + 0.05
+    due = time.monotonic() + _SECONDS_BETWEEN_WEIGHINGS
     while tree.reap() and tree.code is None and (now := time.monotonic()) < deadline:
         if now >= due:
             spent = time.process_time()
             tree.weigh()
-            due = now + max(0.05, 50 * (time.process_time() - spent))
+            due = now + max(_SECONDS_BETWEEN_WEIGHINGS, 50 * (time.process_time() - spent))
         if 0 in tree.wait([0], min(due, deadline) - time.monotonic()):
             return
 
