@@ -1,0 +1,221 @@
+"""The one mechanism: a role gets a fresh desk and context, within the limits, and its turn is recorded."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from ratchet.agents.base import Agent, Reply, Task, Workshop
+from ratchet.config import Settings
+from ratchet.records import Brief, Change, Event, Failure, Turn
+from ratchet.team import answers
+from ratchet.team.answers import A
+from ratchet.team.briefing import Briefing, data
+from ratchet.team.roles import Role
+from ratchet.team.switches import Switches
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class Staff:
+    """What all experiments share."""
+
+    settings: Settings
+    root: Path
+    agent: Agent
+    roles: Mapping[str, Role]
+    on: Switches
+    seats: threading.Semaphore
+
+
+class Allowance:
+    """The steps that one experiment has left. Roles take theirs in advance and return the unused."""
+
+    def __init__(self, steps: int) -> None:
+        self._left = steps
+        self._lock = threading.Lock()
+
+    def take(self, steps: int) -> int:
+        with self._lock:
+            taken = max(0, min(steps, self._left))
+            self._left -= taken
+            return taken
+
+    def give_back(self, steps: int) -> None:
+        with self._lock:
+            self._left += steps
+
+
+@dataclass
+class Work(Generic[A]):
+    """A finished turn. The pattern that asked for it says afterwards whether it mattered."""
+
+    turn: Turn
+    change: Change
+    stalled: bool = False
+    answer: A | None = None
+
+    def decided(self, decisive: bool = True) -> None:
+        self.turn = replace(self.turn, decisive=decisive)
+
+    def disagreed(self, disagreement: str | None) -> None:
+        self.turn = replace(self.turn, disagreement=disagreement)
+
+
+@dataclass(frozen=True)
+class Vote(Generic[A]):
+    majority: Sequence[Work[A]]  # empty when no answer had one
+
+    @property
+    def answer(self) -> A | None:
+        return self.majority[0].answer if self.majority else None
+
+    def decided(self, decisive: bool = True) -> None:
+        for work in self.majority:
+            work.decided(decisive)
+
+
+def together(action: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """Waiting here holds no seat, so the cap on agents cannot deadlock."""
+    items = list(items)
+    if len(items) < 2:
+        return [action(item) for item in items]
+    with ThreadPoolExecutor(min(len(items), 16), "role") as pool:
+        return list(pool.map(action, items))
+
+
+@dataclass(frozen=True)
+class Crew:
+    """The staff at work on one experiment."""
+
+    staff: Staff
+    brief: Brief
+    shop: Workshop
+    allowance: Allowance
+    _turns: list[Callable[[], Turn]] = field(default_factory=list)
+
+    def __enter__(self) -> "Crew":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Turns are recorded last because only then is it known which were decisive."""
+        for turn in self._turns:
+            self.shop.record(turn())
+
+    def edit(
+        self, name: str, *material: str, start: Change = (), cheap: bool = False
+    ) -> Work[answers.Answer]:
+        """A role whose edits are its answer."""
+        work: Work[answers.Answer] = self._work(replace(self.staff.roles[name], cheap=cheap), material, start)
+        work.decided(work.change != start)
+        return work
+
+    def ask(
+        self,
+        name: str,
+        kind: type[A],
+        *material: str,
+        start: Change = (),
+        paths: tuple[str, ...] | None = None,
+    ) -> Work[A]:
+        """A role with a typed answer. An unusable one is asked for once more, in one step without tools."""
+        role = self.staff.roles[name]
+        work = self._typed(role, kind, material, start, paths)
+        unfinished_edit = "edit" in role.tools and work.turn.ended != "done"
+        if work.answer is None and work.turn.steps and role.asked_again and not unfinished_edit:
+            said = data(
+                "Your last reply, which had no usable answer", work.turn.answer[-4000:] or "(nothing)"
+            )
+            work = self._typed(
+                replace(role, tools=frozenset(), steps=1), kind, (*material, said), work.change
+            )
+        if work.answer is None:
+            why = "" if work.turn.ended == "done" else f" ({work.turn.ended})"
+            self.note("team", f"The {name} gave no usable answer{why}.")
+        return work
+
+    def vote(self, name: str, kind: type[A], *material: str, start: Change = ()) -> Vote[A]:
+        """Self-consistency: an answer needs more than half of all who were asked, silent ones included."""
+        votes = self.staff.settings.team.votes
+        works = together(lambda _: self.ask(name, kind, *material, start=start), range(votes))
+        cast = [(work.answer.ballot, work) for work in works if work.answer]
+        sides = ([work for other, work in cast if other == ballot] for ballot, _ in cast)
+        return Vote(next((side for side in sides if 2 * len(side) > votes), []))
+
+    def checks(self, change: Change) -> Failure | None:
+        with self.shop.desk(change) as desk:
+            return self.shop.patiently(lambda: desk.step("checks"))
+
+    def note(self, kind: str, message: str) -> None:
+        self.shop.record(Event(kind, message))
+
+    def _typed(
+        self,
+        role: Role,
+        kind: type[A],
+        material: Sequence[str],
+        start: Change,
+        paths: tuple[str, ...] | None = None,
+    ) -> Work[A]:
+        work: Work[A] = self._work(role, material, start, paths)
+        if work.turn.ended == "done" and (answer := answers.read(kind, work.turn.answer)):
+            work.answer = answer
+            work.disagreed(answer.disagreement)
+        return work
+
+    def _work(
+        self, role: Role, material: Sequence[str], start: Change, paths: tuple[str, ...] | None = None
+    ) -> Work[A]:
+        with self._seat():
+            steps = self.allowance.take(role.steps)
+            if not steps:
+                ended = f"the experiment has used its {self.staff.settings.team.max_steps} steps"
+                self.note("guard", f"The {role.name} was not asked: {ended} (team.max_steps).")
+                return Work(Turn(role.name, "", "", "", ended, 0, 0.0, 0.0), start)
+            with self.shop.desk(start) as desk:
+                briefing = Briefing(self.staff.settings, self.staff.root, self.brief, desk, start)
+                task = replace(self._task(role, briefing, material, steps), paths=paths)
+                began = time.monotonic()
+                reply = self.staff.agent.work(task, desk, self.shop)
+                turn = turn_of(task, reply, time.monotonic() - began)
+                work: Work[A] = Work(turn, desk.change() if "edit" in role.tools else start, reply.stalled)
+            self.allowance.give_back(steps - max(reply.steps, 1))
+        self._turns.append(lambda: work.turn)
+        return work
+
+    def _task(self, role: Role, briefing: Briefing, material: Sequence[str], steps: int) -> Task:
+        system, prompt = role.render(briefing)
+        return Task(
+            role.name,
+            self.brief,
+            system,
+            "\n\n".join(filter(None, (prompt, *material, role.closing(steps)))),
+            role.tools,
+            cheap=role.cheap,
+            model=role.model,
+            steps=steps,
+            seconds=self.staff.settings.guards.time,
+        )
+
+    @contextmanager
+    def _seat(self) -> Iterator[None]:
+        while not self.staff.seats.acquire(timeout=0.1):
+            self.shop.cancel.check()
+        try:
+            self.shop.cancel.check()
+            yield
+        finally:
+            self.staff.seats.release()
+
+
+def turn_of(task: Task, reply: Reply, seconds: float) -> Turn:
+    prompt = f"{task.system}\n\n{task.prompt}".strip()
+    return Turn(
+        task.role, reply.model, prompt, reply.text, reply.ended, reply.steps, seconds, reply.usd, reply.tools
+    )

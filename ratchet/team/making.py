@@ -1,0 +1,188 @@
+"""Making a change: the single agent, planner and executor, the orchestrator, and maker and checker."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from ratchet.records import Change, Failure, Plan, Proposal, Route
+from ratchet.team import answers
+from ratchet.team.briefing import FRAMINGS, IN_FLIGHT, bullets, data, section, shown
+from ratchet.team.crew import Crew, Work, together
+from ratchet.team.roles import shipped
+from ratchet.text import one_line, tail
+
+ROUNDS = 3
+
+Maker = Callable[[Change, str], Proposal]  # from the change so far and a further instruction
+
+
+def attempts(crew: Crew, route: Route, plan: Plan | None) -> tuple[Proposal, ...]:
+    """Best-of-N: attempts that cannot see each other. Choosing among them is the metric's job."""
+    count = crew.staff.settings.team.best_of
+    if plan is None:
+        return tuple(together(lambda at: _propose(crew, route, _framing(crew, at)), range(count)))
+    context = _retrieve(crew, plan)
+    return tuple(together(lambda _: _carry_out(crew, route, plan, context), range(count)))
+
+
+def design(crew: Crew, direction: str = "") -> Plan | None:
+    work = crew.ask("planner", answers.Design, direction or _framing(crew, 0))
+    if not (answer := work.answer):
+        return None
+    work.decided()
+    detail = (answer.steps, f"How to tell: {answer.test}", *(f"Ruled out: {x}" for x in answer.ruled_out))
+    parts = tuple(part.model_dump() for part in answer.parts)
+    return Plan(
+        answer.hypothesis, "\n".join(detail), tuple(answer.assumptions), tuple(answer.questions), parts
+    )
+
+
+def remaker(crew: Crew, role: str, proposal: Proposal) -> Maker:
+    """More work on a hypothesis that stays as it is."""
+
+    def remake(start: Change, instruction: str) -> Proposal:
+        cheap = role == "proposer" and proposal.route is Route.CHEAP
+        work = crew.edit(
+            role, section("The hypothesis", proposal.hypothesis), instruction, start=start, cheap=cheap
+        )
+        return replace(proposal, change=work.change, stalled=work.stalled, objection=_unasked(work))
+
+    return remake
+
+
+def checked(crew: Crew, proposal: Proposal, maker: Maker) -> Proposal:
+    """Maker and checker, with a new checker each round."""
+    open_findings = "no checker gave a usable verdict"
+    for round_ in range(1, ROUNDS + 1):
+        if not crew.staff.on.checker or proposal.objection or not proposal.change:
+            return proposal
+        failure = crew.checks(proposal.change)
+        result = failed(failure) if failure else section("The build and the checks", "Nothing fails.")
+        claim = data(
+            "The hypothesis and the maker's doubts", bullets((proposal.hypothesis, *proposal.doubts))
+        )
+        vote = crew.vote(
+            "checker", answers.Check, claim, shown(proposal.change), result, start=proposal.change
+        )
+        if not (check := vote.answer):
+            continue
+        if check.verdict != "fail":
+            return replace(proposal, doubts=(*proposal.doubts, *map(str, check.findings)))
+        vote.decided()
+        open_findings = "; ".join(f"{finding.description} ({finding.where})" for finding in check.findings)
+        if round_ < ROUNDS:
+            findings = data("The checker's findings", bullets(check.findings))
+            proposal = maker(proposal.change, f"{findings}\n\n{shipped('on-findings')}")
+    objection = proposal.objection or one_line(f"open after {ROUNDS} rounds of checking: {open_findings}")
+    return replace(proposal, objection=objection)
+
+
+def failed(failure: Failure) -> str:
+    return data("The failure", f"{one_line(failure.reason)}\n{tail(failure.log)}")
+
+
+def _propose(crew: Crew, route: Route, framing: str) -> Proposal:
+    work = crew.edit("proposer", framing, cheap=route is Route.CHEAP)
+    hypothesis = answers.hypothesis(work.turn.answer) or "(no hypothesis was stated)"
+    doubts = () if work.turn.ended == "done" else (f"The turn ended early: {work.turn.ended}",)
+    proposal = Proposal(hypothesis, work.change, route, {}, doubts, _unasked(work), work.stalled)
+    return checked(crew, proposal, remaker(crew, "proposer", proposal))
+
+
+def _unasked(work: Work[Any]) -> str | None:
+    return None if work.turn.prompt else work.turn.ended
+
+
+def _framing(crew: Crew, attempt: int) -> str:
+    """Proposals drafted at the same time see the same history, and would otherwise come out alike."""
+    brief = crew.brief
+    others = any(
+        a.outcome in IN_FLIGHT and not a.hypothesis and a.id != brief.experiment for a in brief.recent
+    )
+    if brief.suggestion or not (others or attempt):
+        return ""
+    framing = FRAMINGS[(brief.experiment * crew.staff.settings.team.best_of + attempt) % len(FRAMINGS)]
+    return section("Your angle", f"Other proposals are being drafted now. {framing}")
+
+
+def _described(plan: Plan) -> str:
+    lines = (plan.hypothesis, plan.detail, *(f"Assumed: {assumption}" for assumption in plan.assumptions))
+    parts = (f"Part {at} ({', '.join(p['paths'])}): {p['task']}" for at, p in enumerate(plan.parts, 1))
+    return section("The plan", "\n".join((*lines, *parts)))
+
+
+def _retrieve(crew: Crew, plan: Plan) -> str:
+    work = crew.ask("retriever", answers.Context, _described(plan))
+    passages = work.answer.passages if work.answer else []
+    work.decided(any(passages))
+    return data("What the retriever found", "\n\n".join(passages)[:12_000])
+
+
+def _carry_out(crew: Crew, route: Route, plan: Plan, context: str) -> Proposal:
+    def execute(start: Change, instruction: str) -> Proposal:
+        work = crew.ask("executor", answers.Report, _described(plan), context, instruction, start=start)
+        work.decided(work.change != start or work.turn.disagreement is not None)
+        return _reported(Proposal(plan.hypothesis, work.change, route), [work])
+
+    split = crew.staff.on.orchestrator and _separate(plan.parts)
+    return checked(crew, _orchestrate(crew, route, plan, context) if split else execute((), ""), execute)
+
+
+def _reported(proposal: Proposal, works: Sequence[Work[answers.Report]]) -> Proposal:
+    doubts = tuple(doubt for work in works if work.answer for doubt in work.answer.doubts)
+    objections = [f"the plan does not hold: {w.turn.disagreement}" for w in works if w.turn.disagreement]
+    objections += [f"the {w.turn.role} gave no usable report ({w.turn.ended})" for w in works if not w.answer]
+    objection = one_line(objections[0].removesuffix(" (done)")) if objections else None
+    return replace(proposal, doubts=doubts, objection=objection, stalled=any(w.stalled for w in works))
+
+
+def _orchestrate(crew: Crew, route: Route, plan: Plan, context: str) -> Proposal:
+    works: dict[int, Work[answers.Report]] = {}
+    proposal = Proposal(plan.hypothesis, (), route)
+    todo, feedback = list(range(len(plan.parts))), ""
+
+    def do(at: int) -> None:
+        paths = tuple(plan.parts[at]["paths"])
+        job = section("Your part", f"Do part {at + 1} alone. You may edit only {', '.join(paths)}.")
+        material = (_described(plan), context, feedback, job)
+        works[at] = crew.ask("worker", answers.Report, *material, start=proposal.change, paths=paths)
+        works[at].decided(works[at].change != proposal.change or works[at].turn.disagreement is not None)
+
+    for round_ in range(1, ROUNDS + 1):
+        together(do, todo)
+        # A command agent cannot be held to its paths while it works, so its other edits are dropped here.
+        edits = (e for at, work in works.items() for e in work.change if _owns(plan.parts[at], e.path))
+        proposal = _reported(
+            replace(proposal, change=tuple(sorted(edits, key=lambda e: e.path))), [*works.values()]
+        )
+        if any(work.turn.disagreement for work in works.values()):
+            break
+        if todo := [at for at, work in works.items() if not work.answer]:
+            continue
+        if not (failure := crew.checks(proposal.change)):
+            break
+        proposal = replace(proposal, objection=one_line(f"the merged parts fail: {failure.reason}"))
+        todo, feedback = _blame(crew, plan, proposal.change, failure) if round_ < ROUNDS else ([], "")
+        if not todo:
+            break
+    return proposal
+
+
+def _blame(crew: Crew, plan: Plan, change: Change, failure: Failure) -> tuple[list[int], str]:
+    work = crew.ask(
+        "orchestrator", answers.Blame, _described(plan), shown(change), failed(failure), start=change
+    )
+    todo = [at for at in range(len(plan.parts)) if work.answer and at + 1 in work.answer.parts]
+    work.decided(bool(todo))
+    return todo, f"{failed(failure)}\n\n{data('Why your part must be redone', work.turn.disagreement or '')}"
+
+
+def _owns(part: Mapping[str, Any], path: str) -> bool:
+    return any(PurePosixPath(path).is_relative_to(own) for own in part["paths"])
+
+
+def _separate(parts: Sequence[Mapping[str, Any]]) -> bool:
+    """Parts that share a path are left to one executor."""
+    owners = (sum(_owns(other, path) for other in parts) for part in parts for path in part["paths"])
+    return len(parts) > 1 and all(count == 1 for count in owners)

@@ -1,0 +1,120 @@
+"""The roles: for each a prompt file, a model, tools, a step limit and a typed answer."""
+
+import difflib
+import functools
+import json
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ratchet.agents.base import Tool
+from ratchet.config import Settings
+from ratchet.errors import SetupError
+from ratchet.team import answers
+from ratchet.team.briefing import CHANGING, STABLE, Briefing
+from ratchet.team.notes import withheld
+from ratchet.text import read_text
+
+PROMPTS = Path(__file__).with_name("prompts")
+PROMPT_LIMIT = 2**18
+
+READ: frozenset[Tool] = frozenset({"view", "search"})
+WRITE: frozenset[Tool] = READ | {"edit", "build", "checks"}
+
+_VARIABLE = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    answer: type[answers.Answer] | None  # None: its edits are its answer
+    tools: frozenset[Tool]
+    steps: int
+    cheap: bool = False
+    asked_again: bool = True  # once, when its answer is unusable
+    model: str | None = None
+    prompt: str = ""
+
+    def render(self, briefing: Briefing) -> tuple[str, str]:
+        """The part that can be cached, up to the first variable that changes, and the rest."""
+        changing = (match.start() for match in _VARIABLE.finditer(self.prompt) if match[1] in CHANGING)
+        cut = next(changing, len(self.prompt))
+        system, prompt = (_fill(part, briefing) for part in (self.prompt[:cut], self.prompt[cut:]))
+        return f"Role: {self.name}\n\n{system}", prompt
+
+    def closing(self, steps: int) -> str:
+        """Added by code, so that a replaced prompt file still gets an answer that can be read."""
+        limit = f"You have at most {steps} step{'s' * (steps > 1)}, and the last must be your reply."
+        if self.answer is None:
+            return limit
+        return f"{limit} End it with one JSON object that fits this schema:\n{_schema(self.answer)}"
+
+
+def cast(settings: Settings, root: Path) -> dict[str, Role]:
+    """Every role by name, with what the settings replace."""
+    roles = {role.name: role for role in _defaults(settings.guards.steps)}
+    for name, own in settings.team.roles.items():
+        if name not in roles:
+            (nearest,) = difflib.get_close_matches(name.lower(), roles, n=1, cutoff=0)
+            raise SetupError(f"`team.roles`: there is no role `{name}`; did you mean `{nearest}`?")
+        prompt = _own_prompt(name, root / own.prompt, root, settings) if own.prompt else ""
+        steps = own.steps or roles[name].steps
+        roles[name] = replace(roles[name], model=own.model, steps=steps, prompt=prompt)
+    return {name: replace(role, prompt=role.prompt or shipped(name)) for name, role in roles.items()}
+
+
+@functools.cache
+def shipped(name: str) -> str:
+    return (PROMPTS / f"{name}.md").read_text(encoding="utf-8").strip()
+
+
+def _defaults(steps: int) -> list[Role]:
+    return [
+        Role("proposer", None, WRITE, steps),
+        Role("repairer", None, WRITE, steps),
+        Role("planner", answers.Design, READ, 3),
+        Role("retriever", answers.Context, READ, 3, cheap=True, asked_again=False),
+        Role("executor", answers.Report, WRITE, 6, cheap=True),
+        Role("worker", answers.Report, READ | {"edit"}, 6, cheap=True),
+        Role("orchestrator", answers.Blame, READ, 3),
+        Role("checker", answers.Check, READ | {"checks"}, 4),
+        Role("sceptic", answers.Challenge, READ, 4),
+        Role("juror", answers.Ruling, READ, 3),
+        Role("reasoner", answers.Diagnosis, READ, 3),
+        Role("refuter", answers.Ruling, READ, 3),
+        Role("panellist", answers.Idea, READ, 3, asked_again=False),
+        Role("critic", answers.Critique, READ, 2),
+        Role("verifier", answers.Ruling, READ, 2),
+        Role("synthesiser", answers.Idea, frozenset(), 1),
+        Role("advocate", answers.Argument, frozenset(), 1, asked_again=False),
+        Role("judge", answers.Judgement, frozenset(), 1),
+        Role("archivist", answers.Memory, frozenset(), 1, cheap=True),
+    ]
+
+
+def _own_prompt(name: str, path: Path, root: Path, settings: Settings) -> str:
+    key = f"`team.roles.{name}.prompt`"
+    if not path.is_file():
+        raise SetupError(f"{key}: there is no file {path}. Give its path from the repository's root.")
+    if withheld(path, root, settings):
+        raise SetupError(f"{key}: agents may not see {path}. Move it out of `hidden` and `runs_dir`.")
+    text = read_text(path, PROMPT_LIMIT).strip()
+    if not text:
+        raise SetupError(f"{key}: {path} is empty. Write the prompt, or remove the setting.")
+    for variable in _VARIABLE.findall(text):
+        if variable not in STABLE + CHANGING:
+            known = ", ".join(STABLE + CHANGING)
+            raise SetupError(f"{key}: {path} has the unknown variable `{variable}`. Use one of {known}.")
+    return text
+
+
+def _fill(template: str, briefing: Briefing) -> str:
+    """One pass, so that braces in a log or in the code are never taken for variables."""
+    pieces = _VARIABLE.split(template)
+    filled = (getattr(briefing, piece)() if at % 2 else piece.strip() for at, piece in enumerate(pieces))
+    return "\n\n".join(filter(None, filled))
+
+
+@functools.cache
+def _schema(answer: type[answers.Answer]) -> str:
+    return re.sub(r'"title": "[^"]*", |, "title": "[^"]*"', "", json.dumps(answer.model_json_schema()))

@@ -1,0 +1,32 @@
+"""Which patterns are on."""
+
+from dataclasses import dataclass, fields
+
+from ratchet import config
+from ratchet.agents.choice import Choice
+
+
+@dataclass(frozen=True)
+class Switches:
+    router: bool = True
+    tuner: bool = True
+    repair: bool = True
+    planner: bool = False
+    orchestrator: bool = True
+    checker: bool = False
+    adversaries: bool = True
+    reasoner: bool = True
+    panel: bool = True
+    debate: bool = True
+    memory: bool = True
+
+
+def switches(team: config.Team, choice: Choice) -> Switches:
+    """A custom command may be a script that knows nothing of roles, so it gets only what is asked for."""
+    on = {field.name: field.default is True and not choice.custom for field in fields(Switches)}
+    if choice.kind == "tuner":
+        return Switches(**dict.fromkeys(on, False))
+    # Each of these two does nothing without the other switch.
+    on["router"] |= bool(team.tuner)
+    on["repair"] |= bool(team.reasoner)
+    return Switches(**on | team.model_dump(include=set(on), exclude_none=True))
