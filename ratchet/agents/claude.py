@@ -65,10 +65,8 @@ class _Conversation:
         ended = self._watch.alarm or ended
         if ended != "done":
             self._shop.record(Event("guard", f"The {task.role}'s turn was ended: {ended}."))
-        costs = [answer.usd for answer in self._answers]
-        usd = None if None in costs else sum(filter(None, costs), 0.0)
-        stalled = self._watch.alarm is not None
-        return Reply(self._text(), self._model, ended, stalled, len(costs), usd, tuple(self._watch.uses))
+        stalled, steps, usd = self._watch.alarm is not None, len(self._answers), self._service.usd
+        return Reply(self._text(), self._model, ended, stalled, steps, usd, tuple(self._watch.uses))
 
     def _step(self) -> str | None:
         """One request and its tool calls. Returns how the turn ended, if it did."""

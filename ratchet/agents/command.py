@@ -7,7 +7,7 @@ from dataclasses import astuple, replace
 
 from ratchet.agents.base import Desk, Exit, Launch, Reply, Task, Workshop
 from ratchet.agents.models import Models, at_price, is_free
-from ratchet.agents.presets import PRESETS, Report, read_custom
+from ratchet.agents.presets import NO_RESULT, PRESETS, Report, read_custom
 from ratchet.config import Settings
 from ratchet.errors import Blocked, Exhausted, Outage
 from ratchet.records import Call, Event
@@ -135,8 +135,9 @@ def _complaints(exit: Exit, report: Report) -> list[str]:
     if exit.code == 0 and report.error is None:
         alone = "\n" not in report.text and re.match(_NOTICE, report.text, re.IGNORECASE)
         return [report.text] if alone else []
-    said = "\n".join((report.error or tail(report.text, 5), tail(exit.stderr, 20)))
-    return [line for line in said.splitlines() if "hypothesis:" not in line.lower()]
+    said = tail(exit.stdout, 5) if report.error in (None, NO_RESULT) else report.error
+    lines = f"{said}\n{tail(exit.stderr, 20)}".splitlines()
+    return [line for line in lines if "hypothesis:" not in line.lower()]
 
 
 def _outage(exit: Exit, report: Report) -> Outage | None:

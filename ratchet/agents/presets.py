@@ -11,6 +11,8 @@ from typing import Any
 from ratchet.agents.base import Exit, Task
 from ratchet.agents.models import Tokens
 
+NO_RESULT = "it printed no result"
+
 
 @dataclass(frozen=True)
 class Report:
@@ -68,7 +70,7 @@ def _gemini_flags(task: Task, commands: Sequence[str], usd: float | None) -> lis
 def _read_claude(exit: Exit) -> Report:
     result = _last(exit.stdout, lambda found: "is_error" in found)
     if not result:
-        return Report(error="it printed no result")
+        return Report(error=NO_RESULT)
     text, usd, usage = str(result.get("result") or ""), result.get("total_cost_usd"), result.get("usage")
     counts = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     return Report(
@@ -85,7 +87,7 @@ def _read_claude(exit: Exit) -> Report:
 def _read_codex(exit: Exit) -> Report:
     end = _last(exit.stdout, lambda found: found.get("type") in ("turn.completed", "turn.failed", "error"))
     if end.get("type") != "turn.completed":
-        return Report(error=str(_at(end, "error", "message") or end.get("message") or "it printed no result"))
+        return Report(error=str(_at(end, "error", "message") or end.get("message") or NO_RESULT))
     answer = _last(exit.stdout, lambda found: _at(found, "item", "type") == "agent_message")
     total, cached, output = (_count(end, "usage", f"{n}_tokens") for n in ("input", "cached_input", "output"))
     tokens = Tokens(total - cached, output, cached) if end.get("usage") else None
@@ -95,7 +97,7 @@ def _read_codex(exit: Exit) -> Report:
 def _read_gemini(exit: Exit) -> Report:
     result = _last(exit.stdout, lambda found: "response" in found or "error" in found)
     if not result or result.get("error"):
-        return Report(error=str(_at(result, "error", "message") or "it printed no result"))
+        return Report(error=str(_at(result, "error", "message") or NO_RESULT))
     models = _at(result, "stats", "models")
     used = list(models.values()) if isinstance(models, dict) else []
     total, cached, output, thoughts = (

@@ -36,13 +36,18 @@ class Answer:
     blocks: tuple[dict[str, Any], ...]  # as they must be handed back
     stop: str | None  # None when the time ran out
     tokens: Tokens
-    usd: float | None
     seconds: float
 
 
 class Service:
     def __init__(self, agent: config.Agent, model: str, role: str, shop: Workshop) -> None:
         self._agent, self._model, self._role, self._shop = agent, model, role, shop
+        self._costs: list[float | None] = []
+
+    @property
+    def usd(self) -> float | None:
+        """Of every attempt so far, broken ones included."""
+        return None if None in self._costs else sum(filter(None, self._costs), 0.0)
 
     def ask(self, request: dict[str, Any], most_input: int, seconds: float) -> Answer:
         """One attempt, for `Workshop.patiently`."""
@@ -55,10 +60,10 @@ class Service:
                 self._send({**request, "model": self._model, "max_tokens": size}, seconds, received)
             finally:
                 tokens, spent = received.tokens(), time.monotonic() - started
-                usd = cost(self._agent, self._model, tokens)
                 if received.message:
+                    self._costs.append(usd := cost(self._agent, self._model, tokens))
                     self._shop.record(Call(self._role, self._model, spent, usd, *astuple(tokens)))
-        return Answer(received.blocks(), received.stop(), tokens, usd, spent)
+        return Answer(received.blocks(), received.stop(), tokens, spent)
 
     def _affordable(self, most_input: int) -> int:
         size, left = self._agent.max_tokens, self._shop.usd_left()

@@ -154,6 +154,9 @@ class Toolbox:
     def _inside(self, path: str) -> Path:
         with _plainly(path):
             target = Path(os.path.realpath(self._root / path))
+        # `realpath` gives up at a loop of links, and leaves the links after it unresolved.
+        if os.path.realpath(target) != str(target):
+            raise _Refusal(f"{path} goes through a loop of symbolic links.")
         if not target.is_relative_to(self._root) or ".git" in map(str.lower, self._parts(target)):
             raise _Refusal(f"{path} is outside the repository's files. Use a path relative to its root.")
         return target

@@ -1,0 +1,305 @@
+"""The command agent and the choice of agent. The coding CLIs are scripts that print what those document."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from ratchet.agents.choice import choose
+from ratchet.errors import Blocked, Cancelled, Exhausted, SetupError
+from tests.desks import Desk, Workshop, settings, task
+from tests.model_server import safe_environment, set_environment
+
+FREE = {"input": 0, "output": 0}
+PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini": "gemini"}
+
+
+@pytest.fixture(autouse=True)
+def bare_machine(tmp_path, monkeypatch):
+    """No credentials, and nothing on PATH but what the scripts need, so that no real CLI can start."""
+    (tmp_path / "bin").mkdir()
+    for program in ("cat", "sleep"):
+        (tmp_path / "bin" / program).symlink_to(shutil.which(program))
+    environment = safe_environment("http://127.0.0.1:1", tmp_path) | {"PATH": str(tmp_path / "bin")}
+    for name in ("ANTHROPIC_API_KEY", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+        environment.pop(name, None)
+    set_environment(monkeypatch, environment)
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path / "desk")
+
+
+@pytest.fixture
+def shop():
+    return Workshop()
+
+
+@pytest.fixture
+def work(tmp_path, desk, shop):
+    """Runs a command that follows the next of `scripts` at each launch, and then the last for ever."""
+
+    def work(*scripts, preset=None, agent=None, evaluate=None, **fields):
+        cases = "".join(f"{n}) {script} ;;\n" for n, script in enumerate(scripts[:-1]))
+        count = shlex.quote(str(tmp_path / "count"))
+        body = f"n=$(cat {count} 2>/dev/null); echo $((n+1)) > {count}\n"
+        body += f"case ${{n:-0}} in {cases} *) {scripts[-1]} ;; esac"
+        install(tmp_path, PROGRAMS.get(preset, "mine"), body)
+        agent = {"command": preset or "mine", **(agent or {})}
+        chosen = choose(settings(agent=agent, evaluate={"run": "true", **(evaluate or {})}))
+        return chosen.agent.work(task(**fields), desk, shop)
+
+    return work
+
+
+def install(folder, program, body=""):
+    (folder / "bin" / program).write_text(f"#!/bin/sh\n{body}\n")
+    (folder / "bin" / program).chmod(0o755)
+
+
+def prints(*values, code=0, to=1):
+    lines = (value if isinstance(value, str) else json.dumps(value) for value in values)
+    return f"printf '%s\\n' {shlex.join(lines)} >&{to}; exit {code}"
+
+
+def claude(result="Hypothesis: so", **fields):
+    return {
+        "type": "result",
+        "subtype": "success",
+        "is_error": False,
+        "result": result,
+        "total_cost_usd": 0.25,
+    } | fields
+
+
+def codex(answer="Hypothesis: so"):
+    usage = {"input_tokens": 1000, "cached_input_tokens": 400, "output_tokens": 50}
+    items = (
+        {"type": "item.completed", "item": {"type": "agent_message", "text": t}} for t in ("Looking", answer)
+    )
+    return {"type": "error", "message": "Reconnecting"}, *items, {"type": "turn.completed", "usage": usage}
+
+
+def gemini(answer="Hypothesis: so"):
+    tokens = {"prompt": 1000, "cached": 400, "candidates": 30, "thoughts": 20}
+    return json.dumps({"response": answer, "stats": {"models": {"pro": {"tokens": tokens}}}}, indent=2)
+
+
+GOOD = {None: ("Hypothesis: so",), "claude-code": (claude(),), "codex": codex(), "gemini": (gemini(),)}
+
+
+def flag(desk, name):
+    words = shlex.split(desk.launches[-1].command)
+    return words[words.index(name) + 1] if name in words else None
+
+
+def test_a_command_gets_the_prompt_and_its_role(work, desk, shop):
+    reply = work('cat > play/a.py; echo "I am the $RATCHET_ROLE"; echo noise >&2', prompt="$(exit 1) `x`")
+    assert (reply.text, reply.ended, reply.usd) == ("I am the proposer", "done", None)
+    assert desk.read() == b"Be good.\n\n$(exit 1) `x`"
+    assert [(call.role, call.usd) for call in shop.calls] == [("proposer", None)]
+    assert desk.launches[0].home == desk.launches[0].secrets == ()
+
+
+def test_a_failure_is_retried_from_clean_files(work, desk, shop):
+    edit = "echo z >> play/a.py"
+    work(f"{edit}; exit 1", f"{edit}; exit 75", f"{edit}; exit 2", f"{edit}; exit 3", edit)
+    assert desk.read() == b"x = 1\ny = 2\nz\n" and (len(shop.calls), len(shop.outages)) == (5, 1)
+
+
+def test_the_fourth_failure_blocks_with_the_output(work, desk):
+    with pytest.raises(Blocked, match=r"(?s)failed 4 times.*exit code 9.*no login"):
+        work(prints("no login", code=9, to=2))
+    assert len(desk.launches) == 4
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("no-such-program", "could not be started.*127"),
+        ("./score.py", "could not be started.*126"),
+        (prints(claude("Credit balance is too low", is_error=True), code=1), "no credit"),
+    ],
+)
+def test_some_failures_block_at_once(work, desk, script, cause):
+    with pytest.raises(Blocked, match=cause):
+        work(script)
+    assert len(desk.launches) == 1
+
+
+def test_a_timeout_ends_the_turn(work, desk, shop):
+    assert "time limit" in work("sleep 600", seconds=0.05).ended
+    assert len(desk.launches) == 1 and shop.events[0].kind == "guard"
+
+
+def test_a_stop_ends_the_retries(work, desk, shop):
+    shop.cancel.set()
+    with pytest.raises(Cancelled):
+        work("exit 1")
+    assert len(desk.launches) == 1
+
+
+@pytest.mark.parametrize(
+    ("preset", "script"),
+    [
+        (None, "exit 75"),
+        (None, prints("Error: 429 Too Many Requests", code=1, to=2)),
+        (None, prints("You've hit your limit · resets 6pm (America/Toronto)")),
+        (None, prints(claude("You’ve hit your session limit", is_error=True))),
+        ("claude-code", prints(claude("You've hit your limit · resets 2am", is_error=True))),
+        ("claude-code", prints(claude("API Error: 529 Overloaded", is_error=True), code=1)),
+        ("claude-code", prints("Claude AI usage limit reached|1762952400", code=1)),
+        (
+            "codex",
+            prints({"type": "turn.failed", "error": {"message": "You've hit your usage limit."}}, code=1),
+        ),
+        ("gemini", prints({"error": {"message": "You have exhausted your daily quota."}}, code=1, to=2)),
+    ],
+)
+def test_a_usage_limit_is_waited_out_however_often(work, shop, preset, script):
+    assert work(*[script] * 5, prints(*GOOD[preset]), preset=preset).text == "Hypothesis: so"
+    assert len(shop.outages) == 5
+
+
+def test_a_limit_that_names_its_end_is_waited_for(work, shop):
+    work(prints(f"Claude AI usage limit reached|{int(time.time()) + 9000}", code=1), "true")
+    assert 8000 < shop.outages[0].retry_after <= 9000
+
+
+def test_talk_of_rate_limits_is_no_outage(work, shop):
+    talk = "Hypothesis: back off when the rate limit exceeded or usage limit reached"
+    assert work(prints(talk, code=1), prints(talk, "Too many requests")).text.startswith(talk)
+    assert work(prints(claude("Rate limit exceeded is now handled")), preset="claude-code").ended == "done"
+    assert not shop.outages
+
+
+@pytest.mark.parametrize("preset", PROGRAMS)
+def test_a_preset_is_unwrapped_and_gets_its_own_home(work, desk, preset):
+    assert work(prints("A notice", *GOOD[preset]), preset=preset, model="a b").text == "Hypothesis: so"
+    assert flag(desk, "--model") == "a b" and desk.launches[0].secrets
+    assert desk.launches[0].home[0] == Path.home() / f".{PROGRAMS[preset]}"
+
+
+@pytest.mark.parametrize("preset", PROGRAMS)
+def test_a_preset_without_a_result_has_failed(work, preset):
+    with pytest.raises(Blocked, match="no result"):
+        work(prints("{ half"), preset=preset)
+
+
+@pytest.mark.parametrize(
+    ("preset", "name", "reading", "editing"),
+    [
+        ("claude-code", "--tools", "Read", "Read,Edit,Write"),
+        ("claude-code", "--permission-mode", None, "acceptEdits"),
+        ("codex", "--sandbox", "read-only", "workspace-write"),
+        ("gemini", "--approval-mode", "default", "auto_edit"),
+    ],
+)
+def test_a_role_without_edit_gets_a_read_only_cli(work, desk, preset, name, reading, editing):
+    for tools, expected in (({"view"}, reading), ({"view", "edit"}, editing)):
+        work(prints(*GOOD[preset]), preset=preset, tools=frozenset(tools))
+        assert flag(desk, name) == expected
+
+
+def test_claude_code_gets_steps_checks_and_the_cheap_model(work, desk):
+    out_of_turns = prints(claude(None, subtype="error_max_turns", is_error=True), code=1)
+    reply = work(out_of_turns, preset="claude-code", evaluate={"checks": ["pytest -q"]}, steps=4, cheap=True)
+    assert (flag(desk, "--max-turns"), flag(desk, "--model")) == ("4", "haiku")
+    assert (
+        "Bash(pytest -q)" in shlex.split(desk.launches[0].command) and "pytest -q" in desk.launches[0].prompt
+    )
+    assert (reply.text, reply.usd, len(desk.launches)) == ("", 0.25, 1) and "4 steps" in reply.ended
+
+
+def test_claude_code_is_not_launched_without_the_price_of_its_dearest_call(tmp_path, desk):
+    install(tmp_path, "claude", prints(claude()))
+    agent, shop = choose(settings()).agent, Workshop(usd=0.6)
+    assert [agent.work(task(), desk, shop).usd for _ in range(2)] == [0.25, 0.25]
+    with pytest.raises(Exhausted):
+        agent.work(task(), desk, shop)
+    assert len(desk.launches) == 2 and flag(desk, "--max-budget-usd") == "0.3500"
+
+
+def test_claude_code_may_find_the_money_gone(work, shop):
+    with pytest.raises(Exhausted):
+        work(
+            prints(claude(None, subtype="error_max_budget_usd", is_error=True), code=1), preset="claude-code"
+        )
+    assert shop.calls[0].usd == 0.25
+
+
+@pytest.mark.parametrize("preset", ["codex", "gemini"])
+def test_tokens_are_priced_only_from_the_settings(work, shop, preset):
+    assert work(prints(*GOOD[preset]), preset=preset).usd is None
+    price = {"input": 10, "output": 100, "cache_read": 1}
+    assert work(prints(*GOOD[preset]), preset=preset, agent={"price": price}).usd == pytest.approx(0.0114)
+    assert (shop.calls[0].input_tokens, shop.calls[0].output_tokens) == (600, 50)
+
+
+def test_the_default_agent_is_said_aloud(tmp_path, monkeypatch):
+    assert (choice := choose(settings())).kind == "tuner" and "no API credentials" in choice.said
+    install(tmp_path, "codex")
+    assert (choice := choose(settings())).kind == "command" and "`codex`" in choice.said
+    (Path(os.environ["ANTHROPIC_CONFIG_DIR"]) / "active_config").write_text("work")
+    assert choose(settings()).kind == "claude"
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    assert "ANTHROPIC_API_KEY" in choose(settings()).said
+    assert choose(settings(agent={"command": "true"})).custom
+    assert choose(settings(agent={"kind": "tuner", "command": "true"})).kind == "tuner"
+
+
+@pytest.mark.parametrize(
+    ("agent", "advice"),
+    [
+        ({"kind": "claude"}, "ANTHROPIC_API_KEY"),
+        ({"kind": "command"}, "agent.command"),
+        ({"command": "codex"}, "PATH"),
+    ],
+)
+def test_an_agent_that_cannot_work_is_refused(agent, advice):
+    with pytest.raises(SetupError, match=advice):
+        choose(settings(agent=agent))
+
+
+@pytest.mark.parametrize(
+    ("agent", "paid", "priced", "has_cheap"),
+    [
+        ({}, True, True, True),
+        ({"model": "claude-haiku-5-5"}, True, True, False),
+        ({"model": "claude-opus-9-9"}, True, False, True),
+        ({"model": "mystery", "price": {"input": 1, "output": 2}}, True, True, False),
+        ({"base_url": "http://127.0.0.1:1", "price": FREE}, False, True, False),
+        ({"base_url": "http://127.0.0.1:1", "model": "big", "cheap_model": "small"}, True, False, True),
+        ({"command": "claude-code"}, True, True, True),
+        ({"command": "codex"}, True, False, False),
+        ({"command": "true"}, False, False, False),
+        ({"command": "true", "price": FREE}, False, True, False),
+    ],
+)
+def test_what_a_choice_costs(tmp_path, monkeypatch, agent, paid, priced, has_cheap):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    for program in PROGRAMS.values():
+        install(tmp_path, program)
+    choice = choose(settings(agent=agent))
+    assert (choice.paid, choice.unpriced is None, choice.has_cheap) == (paid, priced, has_cheap)
+
+
+def test_a_roles_model_needs_a_price_too(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+    assert "mystery" in choose(settings(team={"roles": {"sceptic": {"model": "mystery"}}})).unpriced
+
+
+def test_other_agents_do_not_import_the_sdk():
+    code = "from tests.desks import settings; from ratchet.agents.choice import choose; import sys;"
+    code += "print(choose(settings()).kind, 'anthropic' in sys.modules)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1])
+        == b"tuner False\n"
+    )
