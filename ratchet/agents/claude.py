@@ -54,17 +54,13 @@ class _Conversation:
         self._most_input = _UNSEEN_TOKENS + _most_tokens(self._request)
 
     def hold(self) -> Reply:
-        task = self._task
-        allowance = (
-            f"You have {task.steps} replies, each with any number of tool calls; the last is your answer."
-        )
-        self._say([], plain(task.prompt) or "Begin.", allowance if task.tools else None)
+        self._say([], plain(self._task.prompt).strip() or "Begin.")
         ended = None
         while ended is None:
             ended = self._step()
         ended = self._watch.alarm or ended
         if ended != "done":
-            self._shop.record(Event("guard", f"The {task.role}'s turn was ended: {ended}."))
+            self._shop.record(Event("guard", f"The {self._task.role}'s turn was ended: {ended}."))
         stalled, steps, usd = self._watch.alarm is not None, len(self._answers), self._service.usd
         return Reply(self._text(), self._model, ended, stalled, steps, usd, tuple(self._watch.uses))
 

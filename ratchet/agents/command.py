@@ -91,9 +91,8 @@ class Command:
         commands = self._shell_commands(task)
         flags = preset.flags(task, commands, None if usd is None else max(usd, self._dearest))
         line = shlex.join([preset.program, *flags, *(("--model", model) if model else ())])
-        prompt += f"\n\nUse at most {task.steps} turns. The last one must be your answer."
         if commands:
-            prompt += "\nThe build and the checks are these shell commands:\n" + "\n".join(commands)
+            prompt += "\n\nThe build and the checks are these shell commands:\n" + "\n".join(commands)
         return Launch(line, prompt, task.seconds, env, preset.home(), preset.secrets)
 
     def _shell_commands(self, task: Task) -> list[str]:
