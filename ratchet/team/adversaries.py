@@ -1,7 +1,7 @@
 """Adversaries: the last chance to refute a gain before it is kept."""
 
 from ratchet.records import Proposal
-from ratchet.team import answers
+from ratchet.team import roles
 from ratchet.team.briefing import data, shown
 from ratchet.team.crew import Crew, together
 from ratchet.text import one_line
@@ -12,7 +12,7 @@ JURORS = 3
 def objection(crew: Crew, proposal: Proposal, evidence: str) -> str | None:
     claim = data("The hypothesis and what was measured", f"{proposal.hypothesis}\n{evidence}")
     case = (claim, shown(proposal.change))
-    vote = crew.vote("sceptic", answers.Challenge, *case, start=proposal.change)
+    vote = crew.vote(roles.SCEPTIC, *case, start=proposal.change)
     if not vote.answer:
         return "the sceptic gave no usable verdict, so the change is unreviewed"
     findings = (finding for work in vote.majority if work.answer for finding in work.answer.evidenced)
@@ -25,7 +25,7 @@ def objection(crew: Crew, proposal: Proposal, evidence: str) -> str | None:
 
 def _stands(crew: Crew, proposal: Proposal, case: tuple[str, ...]) -> bool:
     """A juror who gives no answer has not refuted it."""
-    works = together(lambda _: crew.ask("juror", answers.Ruling, *case, start=proposal.change), range(JURORS))
+    works = together(lambda _: crew.ask(roles.JUROR, *case, start=proposal.change), range(JURORS))
     stands = 2 * sum(bool(work.answer and work.answer.refuted) for work in works) <= JURORS
     for work in works:
         work.decided(work.answer is not None and work.answer.refuted != stands)

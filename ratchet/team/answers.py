@@ -171,7 +171,8 @@ def read(kind: type[A], text: str) -> A | None:
             _, end = json.JSONDecoder().raw_decode(text, opening.start())
         except (ValueError, RecursionError):
             continue
-        if "{" not in text[end:] and "}" not in text[end:]:
+        nested = text[: opening.start()].rstrip().endswith(("[", '":', "},"))
+        if not nested and "{" not in text[end:] and "}" not in text[end:]:
             try:
                 return kind.model_validate_json(text[opening.start() : end])
             except ValidationError:

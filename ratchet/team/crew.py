@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ratchet.agents.base import Agent, Reply, Task, Workshop
 from ratchet.config import Settings
@@ -15,7 +15,7 @@ from ratchet.records import Brief, Change, Event, Failure, Turn
 from ratchet.team import answers
 from ratchet.team.answers import A
 from ratchet.team.briefing import Briefing, data
-from ratchet.team.roles import Role
+from ratchet.team.roles import Paths, Role
 from ratchet.team.switches import Switches
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Staff:
     settings: Settings
     root: Path
     agent: Agent
-    roles: Mapping[str, Role]
+    roles: Mapping[str, Role[Any]]
     on: Switches
     seats: threading.Semaphore
 
@@ -60,6 +60,10 @@ class Work(Generic[A]):
     change: Change
     stalled: bool = False
     answer: A | None = None
+
+    @property
+    def cut_short(self) -> str:
+        return "" if self.turn.ended == "done" else f" ({self.turn.ended})"
 
     def decided(self, decisive: bool = True) -> None:
         self.turn = replace(self.turn, decisive=decisive)
@@ -98,52 +102,40 @@ class Crew:
     brief: Brief
     shop: Workshop
     allowance: Allowance
-    _turns: list[Callable[[], Turn]] = field(default_factory=list)
+    _done: list[Work[Any]] = field(default_factory=list)
 
     def __enter__(self) -> "Crew":
         return self
 
     def __exit__(self, *_: object) -> None:
         """Turns are recorded last because only then is it known which were decisive."""
-        for turn in self._turns:
-            self.shop.record(turn())
+        for work in self._done:
+            self.shop.record(work.turn)
 
-    def edit(
-        self, name: str, *material: str, start: Change = (), cheap: bool = False
-    ) -> Work[answers.Answer]:
-        """A role whose edits are its answer."""
-        work: Work[answers.Answer] = self._work(replace(self.staff.roles[name], cheap=cheap), material, start)
+    def edit(self, role: Role[A], *material: str, start: Change = (), cheap: bool = False) -> Work[A]:
+        """For a role whose edits are its answer."""
+        work: Work[A] = self._work(replace(self.staff.roles[role.name], cheap=cheap), material, start)
         work.decided(work.change != start)
         return work
 
-    def ask(
-        self,
-        name: str,
-        kind: type[A],
-        *material: str,
-        start: Change = (),
-        paths: tuple[str, ...] | None = None,
-    ) -> Work[A]:
-        """A role with a typed answer. An unusable one is asked for once more, in one step without tools."""
-        role = self.staff.roles[name]
-        work = self._typed(role, kind, material, start, paths)
+    def ask(self, role: Role[A], *material: str, start: Change = (), paths: Paths = None) -> Work[A]:
+        """For a role with a typed answer. An unusable one is asked for once more, in one step without tools."""
+        role = replace(self.staff.roles[role.name], paths=paths)
+        work = self._work(role, material, start)
         unfinished_edit = "edit" in role.tools and work.turn.ended != "done"
-        if work.answer is None and work.turn.steps and role.asked_again and not unfinished_edit:
+        if work.answer is None and work.turn.prompt and role.asked_again and not unfinished_edit:
             said = data(
                 "Your last reply, which had no usable answer", work.turn.answer[-4000:] or "(nothing)"
             )
-            work = self._typed(
-                replace(role, tools=frozenset(), steps=1), kind, (*material, said), work.change
-            )
+            work = self._work(replace(role, tools=frozenset(), steps=1), (*material, said), work.change)
         if work.answer is None:
-            why = "" if work.turn.ended == "done" else f" ({work.turn.ended})"
-            self.note("team", f"The {name} gave no usable answer{why}.")
+            self.note("team", f"The {role.name} gave no usable answer{work.cut_short}.")
         return work
 
-    def vote(self, name: str, kind: type[A], *material: str, start: Change = ()) -> Vote[A]:
+    def vote(self, role: Role[A], *material: str, start: Change = ()) -> Vote[A]:
         """Self-consistency: an answer needs more than half of all who were asked, silent ones included."""
         votes = self.staff.settings.team.votes
-        works = together(lambda _: self.ask(name, kind, *material, start=start), range(votes))
+        works = together(lambda _: self.ask(role, *material, start=start), range(votes))
         cast = [(work.answer.ballot, work) for work in works if work.answer]
         sides = ([work for other, work in cast if other == ballot] for ballot, _ in cast)
         return Vote(next((side for side in sides if 2 * len(side) > votes), []))
@@ -155,53 +147,42 @@ class Crew:
     def note(self, kind: str, message: str) -> None:
         self.shop.record(Event(kind, message))
 
-    def _typed(
-        self,
-        role: Role,
-        kind: type[A],
-        material: Sequence[str],
-        start: Change,
-        paths: tuple[str, ...] | None = None,
-    ) -> Work[A]:
-        work: Work[A] = self._work(role, material, start, paths)
-        if work.turn.ended == "done" and (answer := answers.read(kind, work.turn.answer)):
-            work.answer = answer
-            work.disagreed(answer.disagreement)
-        return work
-
-    def _work(
-        self, role: Role, material: Sequence[str], start: Change, paths: tuple[str, ...] | None = None
-    ) -> Work[A]:
+    def _work(self, role: Role[A], material: Sequence[str], start: Change) -> Work[A]:
         with self._seat():
-            steps = self.allowance.take(role.steps)
+            steps = self.allowance.take(role.steps or self.staff.settings.guards.steps)
             if not steps:
                 ended = f"the experiment has used its {self.staff.settings.team.max_steps} steps"
                 self.note("guard", f"The {role.name} was not asked: {ended} (team.max_steps).")
                 return Work(Turn(role.name, "", "", "", ended, 0, 0.0, 0.0), start)
-            with self.shop.desk(start) as desk:
-                briefing = Briefing(self.staff.settings, self.staff.root, self.brief, desk, start)
-                task = replace(self._task(role, briefing, material, steps), paths=paths)
-                began = time.monotonic()
-                reply = self.staff.agent.work(task, desk, self.shop)
-                turn = turn_of(task, reply, time.monotonic() - began)
-                work: Work[A] = Work(turn, desk.change() if "edit" in role.tools else start, reply.stalled)
-            self.allowance.give_back(steps - max(reply.steps, 1))
-        self._turns.append(lambda: work.turn)
+            work = self._turn(role, material, start, steps)
+            self.allowance.give_back(steps - max(work.turn.steps, 1))
+        if role.answer and work.turn.ended == "done":
+            work.answer = answers.read(role.answer, work.turn.answer)
+            work.disagreed(work.answer.disagreement if work.answer else None)
+        self._done.append(work)
         return work
 
-    def _task(self, role: Role, briefing: Briefing, material: Sequence[str], steps: int) -> Task:
-        system, prompt = role.render(briefing)
-        return Task(
-            role.name,
-            self.brief,
-            system,
-            "\n\n".join(filter(None, (prompt, *material, role.closing(steps)))),
-            role.tools,
-            cheap=role.cheap,
-            model=role.model,
-            steps=steps,
-            seconds=self.staff.settings.guards.time,
-        )
+    def _turn(self, role: Role[A], material: Sequence[str], start: Change, steps: int) -> Work[A]:
+        settings = self.staff.settings
+        with self.shop.desk(start) as desk:
+            system, prompt = role.render(Briefing(settings, self.staff.root, self.brief, desk, start))
+            prompt = "\n\n".join(filter(None, (prompt, *material, role.closing())))
+            task = Task(
+                role.name,
+                self.brief,
+                system,
+                prompt,
+                role.tools,
+                role.paths,
+                role.cheap,
+                role.model,
+                steps,
+                settings.guards.time,
+            )
+            began = time.monotonic()
+            reply = self.staff.agent.work(task, desk, self.shop)
+            turn = turn_of(task, reply, time.monotonic() - began)
+            return Work(turn, desk.change() if "edit" in role.tools else start, reply.stalled)
 
     @contextmanager
     def _seat(self) -> Iterator[None]:

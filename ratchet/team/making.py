@@ -6,10 +6,9 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ratchet.records import Change, Failure, Plan, Proposal, Route
-from ratchet.team import answers
+from ratchet.team import answers, roles
 from ratchet.team.briefing import FRAMINGS, IN_FLIGHT, bullets, data, section, shown
 from ratchet.team.crew import Crew, Work, together
-from ratchet.team.roles import shipped
 from ratchet.text import one_line, tail
 
 ROUNDS = 3
@@ -27,7 +26,7 @@ def attempts(crew: Crew, route: Route, plan: Plan | None) -> tuple[Proposal, ...
 
 
 def design(crew: Crew, direction: str = "") -> Plan | None:
-    work = crew.ask("planner", answers.Design, direction or _framing(crew, 0))
+    work = crew.ask(roles.PLANNER, direction or _framing(crew, 0))
     if not (answer := work.answer):
         return None
     work.decided()
@@ -38,11 +37,11 @@ def design(crew: Crew, direction: str = "") -> Plan | None:
     )
 
 
-def remaker(crew: Crew, role: str, proposal: Proposal) -> Maker:
+def remaker(crew: Crew, role: roles.Role[answers.Answer], proposal: Proposal) -> Maker:
     """More work on a hypothesis that stays as it is."""
 
     def remake(start: Change, instruction: str) -> Proposal:
-        cheap = role == "proposer" and proposal.route is Route.CHEAP
+        cheap = role is roles.PROPOSER and proposal.route is Route.CHEAP
         work = crew.edit(
             role, section("The hypothesis", proposal.hypothesis), instruction, start=start, cheap=cheap
         )
@@ -62,9 +61,7 @@ def checked(crew: Crew, proposal: Proposal, maker: Maker) -> Proposal:
         claim = data(
             "The hypothesis and the maker's doubts", bullets((proposal.hypothesis, *proposal.doubts))
         )
-        vote = crew.vote(
-            "checker", answers.Check, claim, shown(proposal.change), result, start=proposal.change
-        )
+        vote = crew.vote(roles.CHECKER, claim, shown(proposal.change), result, start=proposal.change)
         if not (check := vote.answer):
             continue
         if check.verdict != "fail":
@@ -73,7 +70,7 @@ def checked(crew: Crew, proposal: Proposal, maker: Maker) -> Proposal:
         open_findings = "; ".join(f"{finding.description} ({finding.where})" for finding in check.findings)
         if round_ < ROUNDS:
             findings = data("The checker's findings", bullets(check.findings))
-            proposal = maker(proposal.change, f"{findings}\n\n{shipped('on-findings')}")
+            proposal = maker(proposal.change, f"{findings}\n\n{roles.shipped('on-findings')}")
     objection = proposal.objection or one_line(f"open after {ROUNDS} rounds of checking: {open_findings}")
     return replace(proposal, objection=objection)
 
@@ -83,11 +80,11 @@ def failed(failure: Failure) -> str:
 
 
 def _propose(crew: Crew, route: Route, framing: str) -> Proposal:
-    work = crew.edit("proposer", framing, cheap=route is Route.CHEAP)
+    work = crew.edit(roles.PROPOSER, framing, cheap=route is Route.CHEAP)
     hypothesis = answers.hypothesis(work.turn.answer) or "(no hypothesis was stated)"
     doubts = () if work.turn.ended == "done" else (f"The turn ended early: {work.turn.ended}",)
     proposal = Proposal(hypothesis, work.change, route, {}, doubts, _unasked(work), work.stalled)
-    return checked(crew, proposal, remaker(crew, "proposer", proposal))
+    return checked(crew, proposal, remaker(crew, roles.PROPOSER, proposal))
 
 
 def _unasked(work: Work[Any]) -> str | None:
@@ -113,7 +110,7 @@ def _described(plan: Plan) -> str:
 
 
 def _retrieve(crew: Crew, plan: Plan) -> str:
-    work = crew.ask("retriever", answers.Context, _described(plan))
+    work = crew.ask(roles.RETRIEVER, _described(plan))
     passages = work.answer.passages if work.answer else []
     work.decided(any(passages))
     return data("What the retriever found", "\n\n".join(passages)[:12_000])
@@ -121,7 +118,7 @@ def _retrieve(crew: Crew, plan: Plan) -> str:
 
 def _carry_out(crew: Crew, route: Route, plan: Plan, context: str) -> Proposal:
     def execute(start: Change, instruction: str) -> Proposal:
-        work = crew.ask("executor", answers.Report, _described(plan), context, instruction, start=start)
+        work = crew.ask(roles.EXECUTOR, _described(plan), context, instruction, start=start)
         work.decided(work.change != start or work.turn.disagreement is not None)
         return _reported(Proposal(plan.hypothesis, work.change, route), [work])
 
@@ -132,8 +129,8 @@ def _carry_out(crew: Crew, route: Route, plan: Plan, context: str) -> Proposal:
 def _reported(proposal: Proposal, works: Sequence[Work[answers.Report]]) -> Proposal:
     doubts = tuple(doubt for work in works if work.answer for doubt in work.answer.doubts)
     objections = [f"the plan does not hold: {w.turn.disagreement}" for w in works if w.turn.disagreement]
-    objections += [f"the {w.turn.role} gave no usable report ({w.turn.ended})" for w in works if not w.answer]
-    objection = one_line(objections[0].removesuffix(" (done)")) if objections else None
+    objections += [f"the {w.turn.role} gave no usable report{w.cut_short}" for w in works if not w.answer]
+    objection = one_line(objections[0]) if objections else None
     return replace(proposal, doubts=doubts, objection=objection, stalled=any(w.stalled for w in works))
 
 
@@ -146,7 +143,7 @@ def _orchestrate(crew: Crew, route: Route, plan: Plan, context: str) -> Proposal
         paths = tuple(plan.parts[at]["paths"])
         job = section("Your part", f"Do part {at + 1} alone. You may edit only {', '.join(paths)}.")
         material = (_described(plan), context, feedback, job)
-        works[at] = crew.ask("worker", answers.Report, *material, start=proposal.change, paths=paths)
+        works[at] = crew.ask(roles.WORKER, *material, start=proposal.change, paths=paths)
         works[at].decided(works[at].change != proposal.change or works[at].turn.disagreement is not None)
 
     for round_ in range(1, ROUNDS + 1):
@@ -170,9 +167,7 @@ def _orchestrate(crew: Crew, route: Route, plan: Plan, context: str) -> Proposal
 
 
 def _blame(crew: Crew, plan: Plan, change: Change, failure: Failure) -> tuple[list[int], str]:
-    work = crew.ask(
-        "orchestrator", answers.Blame, _described(plan), shown(change), failed(failure), start=change
-    )
+    work = crew.ask(roles.ORCHESTRATOR, _described(plan), shown(change), failed(failure), start=change)
     todo = [at for at in range(len(plan.parts)) if work.answer and at + 1 in work.answer.parts]
     work.decided(bool(todo))
     return todo, f"{failed(failure)}\n\n{data('Why your part must be redone', work.turn.disagreement or '')}"

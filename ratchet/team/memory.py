@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ratchet.records import MemoryVersion
-from ratchet.team import answers
+from ratchet.team import answers, roles
 from ratchet.team.briefing import bullets, section
 from ratchet.team.crew import Crew
 
@@ -17,7 +17,7 @@ def rewrite(crew: Crew, versions: Sequence[MemoryVersion]) -> str | None:
     struck = section(
         "The person struck these out. Do not say them again in any words", "\n".join(removed)[-LIMIT:]
     )
-    work = crew.ask("archivist", answers.Memory, struck, f"The memory may have {LIMIT} characters.")
+    work = crew.ask(roles.ARCHIVIST, struck, f"The memory may have {LIMIT} characters.")
     work.decided(work.answer is not None)
     return render(work.answer, added, removed) if work.answer else None
 

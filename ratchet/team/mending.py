@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ratchet.records import Failure, Proposal
-from ratchet.team import answers
+from ratchet.team import roles
 from ratchet.team.briefing import bullets, data, error, section, shown
 from ratchet.team.crew import Crew
 from ratchet.team.making import ROUNDS, checked, failed, remaker
@@ -30,7 +30,7 @@ def repair(crew: Crew, proposal: Proposal, failures: Sequence[Failure]) -> Propo
             "guard", f"The same error came back after a repair, so repairs stopped: {one_line(last.reason)}"
         )
         return None
-    maker = remaker(crew, "repairer", proposal)
+    maker = remaker(crew, roles.REPAIRER, proposal)
     repaired = maker(proposal.change, "\n\n".join(filter(None, material)))
     return None if repaired.change in (proposal.change, ()) else checked(crew, repaired, maker)
 
@@ -45,13 +45,13 @@ def _diagnose(crew: Crew, proposal: Proposal, material: Sequence[str]) -> str | 
     facts: list[str] = []
     for _ in range(ROUNDS):
         known = data("Facts that refuted earlier diagnoses", bullets(facts))
-        work = crew.ask("reasoner", answers.Diagnosis, *case, known, start=proposal.change)
+        work = crew.ask(roles.REASONER, *case, known, start=proposal.change)
         if not (answer := work.answer):
             return None
         lines = [f"Fact: {fact}" for fact in dict.fromkeys(facts + answer.facts)]
         lines += [f"Deduction: {deduction}" for deduction in answer.deductions]
         diagnosis = data("The diagnosis", bullets([*lines, f"Plan: {answer.plan}"]))
-        vote = crew.vote("refuter", answers.Ruling, *case, diagnosis, start=proposal.change)
+        vote = crew.vote(roles.REFUTER, *case, diagnosis, start=proposal.change)
         if vote.answer and not vote.answer.refuted:
             work.decided()
             return diagnosis

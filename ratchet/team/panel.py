@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet.records import Plan
-from ratchet.team import answers
+from ratchet.team import answers, roles
 from ratchet.team.answers import Idea
 from ratchet.team.briefing import FRAMINGS, data, section
 from ratchet.team.crew import Crew, Work, together
@@ -26,7 +26,7 @@ class Heard:
 
 def convene(crew: Crew) -> Plan:
     angles = (section("Your angle", framing) for framing in FRAMINGS[:PANELLISTS])
-    works = together(lambda angle: crew.ask("panellist", Idea, angle), angles)
+    works = together(lambda angle: crew.ask(roles.PANELLIST, angle), angles)
     heard = together(lambda entry: _hear(crew, entry), _distinct(crew, works))
     survivors = sorted((h for h in heard if not h.objection), key=lambda h: (-h.promise, h.idea.lines))
     if not survivors:
@@ -63,11 +63,11 @@ def _alike(first: Idea, second: Idea) -> bool:
 
 def _hear(crew: Crew, entry: Heard) -> Heard:
     proposal = _shown("The proposal", entry.idea)
-    critique = crew.vote("critic", answers.Critique, proposal)
+    critique = crew.vote(roles.CRITIC, proposal)
     if not critique.answer or critique.answer.refuted:
         critique.decided()
         return Heard(entry.idea, entry.author, objection=_fell("critic", critique.answer))
-    ruling = crew.vote("verifier", answers.Ruling, proposal)
+    ruling = crew.vote(roles.VERIFIER, proposal)
     if not ruling.answer or ruling.answer.refuted:
         ruling.decided()
         return Heard(entry.idea, entry.author, objection=_fell("verifier", ruling.answer))
@@ -84,14 +84,14 @@ def _debate(crew: Crew, first: Heard, second: Heard) -> list[Heard]:
     speeches: dict[str, list[Work[answers.Argument]]] = {"A": [], "B": []}
 
     def argue(side: str) -> str:
-        work = crew.ask("advocate", answers.Argument, *record, section("Your side", f"Argue for {side}."))
+        work = crew.ask(roles.ADVOCATE, *record, section("Your side", f"Argue for {side}."))
         speeches[side].append(work)
         work.disagreed(one_line(work.answer.argument) if work.answer else None)
         return data(f"For {side}", work.answer.argument if work.answer else "")
 
     for _ in range(DEBATE_ROUNDS):
         record += together(argue, "AB")
-    vote = crew.vote("judge", answers.Judgement, *record)
+    vote = crew.vote(roles.JUDGE, *record)
     if not vote.answer or vote.answer.winner != "B":
         return [first, second]
     vote.decided()
@@ -103,9 +103,7 @@ def _debate(crew: Crew, first: Heard, second: Heard) -> list[Heard]:
 def _synthesise(crew: Crew, ideas: Sequence[Idea]) -> Idea:
     if len(ideas) == 1:
         return ideas[0]
-    work = crew.ask(
-        "synthesiser", Idea, *(_shown(f"Survivor {at}", idea) for at, idea in enumerate(ideas, 1))
-    )
+    work = crew.ask(roles.SYNTHESISER, *(_shown(f"Survivor {at}", idea) for at, idea in enumerate(ideas, 1)))
     work.decided(work.answer not in (None, ideas[0]))
     return work.answer or ideas[0]
 

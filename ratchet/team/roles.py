@@ -6,11 +6,13 @@ import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Generic
 
 from ratchet.agents.base import Tool
 from ratchet.config import Settings
 from ratchet.errors import SetupError
 from ratchet.team import answers
+from ratchet.team.answers import A
 from ratchet.team.briefing import CHANGING, STABLE, Briefing
 from ratchet.team.notes import withheld
 from ratchet.text import read_text
@@ -21,18 +23,21 @@ PROMPT_LIMIT = 2**18
 READ: frozenset[Tool] = frozenset({"view", "search"})
 WRITE: frozenset[Tool] = READ | {"edit", "build", "checks"}
 
+Paths = tuple[str, ...] | None  # narrows what may be edited
+
 _VARIABLE = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 
 
 @dataclass(frozen=True)
-class Role:
+class Role(Generic[A]):
     name: str
-    answer: type[answers.Answer] | None  # None: its edits are its answer
+    answer: type[A] | None  # None: its edits are its answer
     tools: frozenset[Tool]
-    steps: int
+    steps: int | None = None  # None: `guards.steps`
     cheap: bool = False
     asked_again: bool = True  # once, when its answer is unusable
     model: str | None = None
+    paths: Paths = None
     prompt: str = ""
 
     def render(self, briefing: Briefing) -> tuple[str, str]:
@@ -42,17 +47,38 @@ class Role:
         system, prompt = (_fill(part, briefing) for part in (self.prompt[:cut], self.prompt[cut:]))
         return f"Role: {self.name}\n\n{system}", prompt
 
-    def closing(self, steps: int) -> str:
+    def closing(self) -> str:
         """Added by code, so that a replaced prompt file still gets an answer that can be read."""
-        limit = f"You have at most {steps} step{'s' * (steps > 1)}, and the last must be your reply."
-        if self.answer is None:
-            return limit
-        return f"{limit} End it with one JSON object that fits this schema:\n{_schema(self.answer)}"
+        request = "End your reply with one JSON object that fits this schema:"
+        return f"{request}\n{_schema(self.answer)}" if self.answer else ""
 
 
-def cast(settings: Settings, root: Path) -> dict[str, Role]:
+PROPOSER: Role[answers.Answer] = Role("proposer", None, WRITE)
+REPAIRER: Role[answers.Answer] = Role("repairer", None, WRITE)
+PLANNER = Role("planner", answers.Design, READ, 3)
+RETRIEVER = Role("retriever", answers.Context, READ, 3, cheap=True, asked_again=False)
+EXECUTOR = Role("executor", answers.Report, WRITE, 6, cheap=True)
+WORKER = Role("worker", answers.Report, READ | {"edit"}, 6, cheap=True)
+ORCHESTRATOR = Role("orchestrator", answers.Blame, READ, 3)
+CHECKER = Role("checker", answers.Check, READ | {"checks"}, 4)
+SCEPTIC = Role("sceptic", answers.Challenge, READ, 4)
+JUROR = Role("juror", answers.Ruling, READ, 3)
+REASONER = Role("reasoner", answers.Diagnosis, READ, 3)
+REFUTER = Role("refuter", answers.Ruling, READ, 3)
+PANELLIST = Role("panellist", answers.Idea, READ, 3, asked_again=False)
+CRITIC = Role("critic", answers.Critique, READ, 2)
+VERIFIER = Role("verifier", answers.Ruling, READ, 2)
+SYNTHESISER = Role("synthesiser", answers.Idea, frozenset(), 1)
+ADVOCATE = Role("advocate", answers.Argument, frozenset(), 1, asked_again=False)
+JUDGE = Role("judge", answers.Judgement, frozenset(), 1)
+ARCHIVIST = Role("archivist", answers.Memory, frozenset(), 1, cheap=True)
+
+ROLES: dict[str, Role[Any]] = {role.name: role for role in globals().values() if isinstance(role, Role)}
+
+
+def cast(settings: Settings, root: Path) -> dict[str, Role[Any]]:
     """Every role by name, with what the settings replace."""
-    roles = {role.name: role for role in _defaults(settings.guards.steps)}
+    roles = dict(ROLES)
     for name, own in settings.team.roles.items():
         if name not in roles:
             (nearest,) = difflib.get_close_matches(name.lower(), roles, n=1, cutoff=0)
@@ -66,30 +92,6 @@ def cast(settings: Settings, root: Path) -> dict[str, Role]:
 @functools.cache
 def shipped(name: str) -> str:
     return (PROMPTS / f"{name}.md").read_text(encoding="utf-8").strip()
-
-
-def _defaults(steps: int) -> list[Role]:
-    return [
-        Role("proposer", None, WRITE, steps),
-        Role("repairer", None, WRITE, steps),
-        Role("planner", answers.Design, READ, 3),
-        Role("retriever", answers.Context, READ, 3, cheap=True, asked_again=False),
-        Role("executor", answers.Report, WRITE, 6, cheap=True),
-        Role("worker", answers.Report, READ | {"edit"}, 6, cheap=True),
-        Role("orchestrator", answers.Blame, READ, 3),
-        Role("checker", answers.Check, READ | {"checks"}, 4),
-        Role("sceptic", answers.Challenge, READ, 4),
-        Role("juror", answers.Ruling, READ, 3),
-        Role("reasoner", answers.Diagnosis, READ, 3),
-        Role("refuter", answers.Ruling, READ, 3),
-        Role("panellist", answers.Idea, READ, 3, asked_again=False),
-        Role("critic", answers.Critique, READ, 2),
-        Role("verifier", answers.Ruling, READ, 2),
-        Role("synthesiser", answers.Idea, frozenset(), 1),
-        Role("advocate", answers.Argument, frozenset(), 1, asked_again=False),
-        Role("judge", answers.Judgement, frozenset(), 1),
-        Role("archivist", answers.Memory, frozenset(), 1, cheap=True),
-    ]
 
 
 def _own_prompt(name: str, path: Path, root: Path, settings: Settings) -> str:

@@ -80,7 +80,7 @@ class Team:
         """The same hypothesis on a best that has moved."""
         if proposal.route in MODELS and self._choice.kind != "tuner":
             with self._crew(brief, shop) as crew:
-                maker = making.remaker(crew, "proposer", proposal)
+                maker = making.remaker(crew, roles.PROPOSER, proposal)
                 redone = maker((), f"{shown(proposal.change)}\n\n{roles.shipped('on-conflict')}")
                 return making.checked(crew, redone, maker)
         lost = replace(proposal, change=(), objection="the change no longer fits the best")
