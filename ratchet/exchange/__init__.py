@@ -1,0 +1,1 @@
+"""Results on their way in and out: other tools' logs, bundles of a whole run, and keeps taken home."""

@@ -1,0 +1,258 @@
+"""Reads a log as a finished run. What the log leaves open is asked for, never guessed."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from ratchet.errors import SetupError
+from ratchet.exchange import cells
+from ratchet.exchange.table import COMMIT, COUNTER, STATUS, TEXT, Row, Table
+from ratchet.records import Outcome
+from ratchet.store.tables import Experiment, Run
+from ratchet.text import one_line
+
+_KEEPS = (Outcome.BASELINE, Outcome.KEPT)
+_SIGNS = {"minimize": -1, "maximize": 1}
+_SAID = {
+    "minimize": r"lower[ _-]is[ _-]better|\bminimi[sz]e|(direction|goal)\W+(lower|min)\b",
+    "maximize": r"higher[ _-]is[ _-]better|\bmaximi[sz]e|(direction|goal)\W+(higher|max)\b",
+}
+_BOOKKEEPING = re.compile(r"memory_gb|seed|parent|time_?stamp|date|(.*_)?(delta|budget|baseline)(_.*)?")
+_OWN_FIELDS = ("gain", "gain_error", "seconds", "usd")
+
+Values = list[float | None]
+
+
+@dataclass(frozen=True)
+class Log:
+    """A table, and the flags that settle what it leaves open."""
+
+    table: Table
+    metric_flag: str | None = None
+    goal_flag: str | None = None
+    decimal_flag: str | None = None
+
+    def run(self, name: str) -> Run:
+        label = self._constant("metric") if self._own and self._metric == "value" else None
+        if not self.table.headed:
+            label = None if self._flagged else self.metric_flag or "metric"
+        return Run(
+            name=name,
+            metric=label or self._metric,
+            goal=self._goal,
+            unit=self._unit(),
+            state="finished",
+            agent="imported",
+            why=f"imported from {one_line(self.table.path.name)}",
+        )
+
+    def experiments(self, run: str) -> list[Experiment]:
+        values, sign = self._values(self._metric), _SIGNS[self._goal]
+        beside = {column: self._numbers(column) for column in self._numeric if column != self._metric}
+        found: list[Experiment] = []
+        best = None
+        for at, (row, said, value) in enumerate(zip(self.table.rows, self._said, values, strict=True)):
+            gain = None if value is None or best is None else sign * (value - best)
+            outcome = self._outcome(said, value, gain, first=not found)
+            # A crash is logged with zeros in every column.
+            numbers = {
+                k: n for k, cell in beside.items() if (n := cell[at]) or (n == 0 and value is not None)
+            }
+            fields: dict[str, Any] = {"gain": gain, "usd": None, **self._words(row, outcome)}
+            if self._own:
+                fields |= {key: numbers.pop(key) for key in _OWN_FIELDS if key in numbers}
+            number = found[-1].id + 1 if found else int(outcome != Outcome.BASELINE)
+            found.append(
+                Experiment(run=run, id=number, outcome=outcome, value=value, numbers=numbers, **fields)
+            )
+            best = value if outcome in _KEEPS and value is not None else best
+        return found
+
+    def _outcome(self, said: Outcome | None, value: float | None, gain: float | None, first: bool) -> Outcome:
+        if said is None:
+            said = (
+                Outcome.CRASHED
+                if value is None
+                else Outcome.KEPT
+                if gain is None or gain > 0
+                else Outcome.DISCARDED
+            )
+        if said in _KEEPS:
+            return Outcome.BASELINE if first else Outcome.KEPT
+        if said == Outcome.REJECTED and not self._own:
+            return Outcome.CRASHED if value is None else Outcome.DISCARDED
+        return said
+
+    def _words(self, row: Row, outcome: Outcome) -> dict[str, str | None]:
+        texts = [row[column] for column in TEXT if row[column]]
+        said = f"logged as {row[self._status]}" if self._status else f"{outcome}, going by its number alone"
+        return {
+            "hypothesis": texts[0] if texts else "",
+            "reason": one_line(row["reason"] or "; ".join(texts[1:]) or said, 1000),
+            "commit": cells.commit(row[self.table.named(*COMMIT)]),
+        }
+
+    @cached_property
+    def _own(self) -> bool:
+        """ratchet wrote it, so its words and its zeros mean what they say."""
+        return {"id", "outcome", "reason"} <= set(self.table.columns)
+
+    def _constant(self, column: str) -> str | None:
+        said = {row[column] for row in self.table.rows}
+        return said.pop() if len(said) == 1 else None
+
+    def _filled(self, column: str) -> list[str]:
+        return [row[column] for row in self.table.rows if not cells.missing(row[column])]
+
+    @cached_property
+    def _numeric(self) -> list[str]:
+        """Columns that hold mostly numbers, or nothing."""
+        columns = (
+            column for column in self.table.columns if column not in (*COMMIT, *TEXT, *COUNTER, "parent")
+        )
+        return [
+            column
+            for column in columns
+            if 2 * sum(bool(cells.number(cell)) for cell in self._filled(column)) >= len(self._filled(column))
+        ]
+
+    @cached_property
+    def _status(self) -> str | None:
+        for column in STATUS:
+            if column in self.table.columns and not (column in self._numeric and self._filled(column)):
+                return column
+        others = (column for column in self.table.columns if column not in TEXT)
+        return next((c for c in others if Outcome.DISCARDED in map(cells.outcome, self._filled(c))), None)
+
+    @cached_property
+    def _said(self) -> list[Outcome | None]:
+        said = [cells.outcome(row[self._status]) for row in self.table.rows]
+        if self._status and None in said:
+            row = self.table.rows[said.index(None)]
+            raise SetupError(
+                f"{row.place}: {row[self._status]!r} under `{self._status}` is not an outcome. "
+                "Write keep, discard or crash there, or remove the row."
+            )
+        return said
+
+    @cached_property
+    def _flagged(self) -> str | None:
+        """The column that --metric names, by its name or its position."""
+        places = {str(n): column for n, column in enumerate(self.table.columns, 1)}
+        flag = cells.name(self.metric_flag or "")
+        if self._own and flag == cells.name(self._constant("metric") or ""):
+            return self.table.named("value")
+        return self.table.named(flag) or places.get(flag)
+
+    @cached_property
+    def _metric(self) -> str:
+        if self._flagged:
+            return self._flagged
+        columns = ", ".join(self.table.columns)
+        if self.metric_flag and self.table.headed:
+            raise SetupError(f"{self.table.path} has no column {self.metric_flag!r}. It has: {columns}.")
+        able = [c for c in self._numeric if c != self._status and not _BOOKKEEPING.fullmatch(c)]
+        named = [column for column in able if column in (("value",) if self._own else ("metric", "val_bpb"))]
+        able = named or [column for column in able if self._filled(column)] or able
+        narrowed = able
+        if len(able) > 1 and self.table.rows:
+            narrowed = [column for column in able if self._proven(column, moves=3)]
+        elif len(able) > 1:
+            narrowed = [column for column in able if column.startswith("val_")]
+        if len(narrowed) != 1:
+            raise SetupError(
+                f"{self.table.path} does not show which column is the metric. "
+                f"Pass --metric with one of: {', '.join(able) or columns}."
+            )
+        return narrowed[0]
+
+    @cached_property
+    def _goal(self) -> str:
+        if self.goal_flag:
+            return self.goal_flag
+        remarks = f"{self.table.comments}\ngoal: {self._constant('goal')}".lower()
+        signs = {goal for goal, words in _SAID.items() if re.search(words, remarks)}
+        if not (self._own and signs and self._metric == "value"):
+            signs |= self._proven(self._metric, moves=1)
+        if len(signs) != 1:
+            raise SetupError(
+                f"{self.table.path} does not settle whether a lower or a higher `{self._metric}` is better. "
+                "Pass --goal minimize or --goal maximize."
+            )
+        return signs.pop()
+
+    def _proven(self, column: str, moves: int) -> set[str]:
+        """The goal, if nine keeps in ten move the column one way and most discards do not."""
+        values = self._values(column) if moves == 1 else self._numbers(column)
+        keeps, discards = [], []
+        for said, value in zip(self._said, values, strict=True):
+            if value is not None and said in _KEEPS:
+                keeps.append(value)
+            elif value is not None and said == Outcome.DISCARDED and keeps:
+                discards.append(value - keeps[-1])
+        steps = [after - before for before, after in pairwise(keeps) if after != before]
+        return {
+            goal
+            for goal, sign in _SIGNS.items()
+            if sum(sign * step > 0 for step in steps) >= max(moves, 0.9 * len(steps))
+            and 2 * sum(sign * step > 0 for step in discards) <= len(discards)
+        }
+
+    def _values(self, column: str) -> Values:
+        """The metric, without the zeros that stand for "not measured"."""
+        for row, said in zip(self.table.rows, self._said, strict=True):
+            if said != Outcome.CRASHED and not cells.missing(row[column]) and not cells.number(row[column]):
+                raise SetupError(
+                    f"{row.place}: {row[column]!r} under `{column}` is not a number. Correct it."
+                )
+        pairs = [
+            (said, None if said == Outcome.CRASHED else value)
+            for said, value in zip(self._said, self._numbers(column), strict=True)
+        ]
+        measured = [value for said, value in pairs if value or (value == 0 and said in _KEEPS)]
+        counts = bool(measured) and all(value.is_integer() for value in measured)
+        real_zero = self._own or counts or min(measured, default=1) <= 0
+        return [
+            value if value or (real_zero and (self._own or said != Outcome.REJECTED)) else None
+            for said, value in pairs
+        ]
+
+    def _unit(self) -> str:
+        units = {
+            n.unit: row
+            for row in self.table.rows
+            if (n := cells.number(row[self._metric])) and any(n.readings.values())
+        }
+        if len(units) > 1:
+            first, second, *_ = units.values()
+            raise SetupError(
+                f"{second.place}: {second[self._metric]!r} is not in the unit of {first[self._metric]!r}. "
+                f"Write all of `{self._metric}` in one unit."
+            )
+        return next(iter(units), "")
+
+    def _numbers(self, column: str) -> Values:
+        numbers = [cells.number(row[column]) for row in self.table.rows]
+        marks = {number.mark for number in numbers if number and number.mark} or self._marks
+        mark = self.decimal_flag or (min(marks) if len(marks) == 1 else None)
+        values: Values = []
+        for row, number in zip(self.table.rows, numbers, strict=True):
+            readings = set(number.readings.values()) if number else set()
+            if number and len(readings) > 1:
+                # Only where semicolons separate is `1.234` likely to be a thousand and more.
+                usual = "point" if not marks and "." in row[column] and self.table.separator != ";" else None
+                if not (chosen := mark or usual):
+                    raise SetupError(
+                        f"{row.place}: {row[column]!r} under `{column}` could be {min(readings):g} or "
+                        f"{max(readings):g}. Name the decimal mark: --decimal point or --decimal comma."
+                    )
+                readings = {number.readings[chosen]}
+            values.append(min(readings, default=None))
+        return values
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        numbers = (cells.number(row[column]) for row in self.table.rows for column in self._numeric)
+        return {number.mark for number in numbers if number and number.mark}

@@ -1,0 +1,208 @@
+"""Finds the table in a log as people save it: its separator, its header and its rows."""
+
+import csv
+import io
+import json
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from ratchet.errors import SetupError
+from ratchet.exchange import cells
+from ratchet.text import read_text
+from ratchet.views.export import inert
+
+SIZE_LIMIT, ROW_LIMIT = 32 * 2**20, 100_000
+STATUS = ("status", "outcome", "verdict", "decision", "result")
+COMMIT = ("commit", "commit_hash", "git_commit", "sha", "hash")
+TEXT = ("hypothesis", "description", "desc", "change", "idea", "summary", "notes", "note", "comment")
+COUNTER = ("id", "#", "iteration", "iter", "experiment", "exp", "run", "trial", "round", "index")
+_KNOWN = {*STATUS, *COMMIT, *TEXT, *COUNTER, "metric", "score"}
+_TOP = 50  # the header is among this many first rows
+
+Line = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str  # for messages: the file and the line
+    cells: dict[str, str]
+
+    def __getitem__(self, column: str | None) -> str:
+        return self.cells.get(column or "", "")
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    rows: list[Row]
+    comments: str = ""
+    separator: str = ""
+    headed: bool = True
+
+    def named(self, *names: str) -> str | None:
+        return next((name for name in names if name in self.columns), None)
+
+
+def read_table(path: Path) -> Table:
+    text = read_text(path, SIZE_LIMIT)
+    table = _from_json(path, text) if re.match(r'\s*(\[\s*[{\]]|{\s*")', text) else _from_text(path, text)
+    if len(table.columns) < 2:
+        raise SetupError(
+            f"{path} holds no table of experiments. A log has one row for each, in columns separated by tabs, "
+            "commas or semicolons, such as: commit, val_bpb, status, description."
+        )
+    return table
+
+
+def _from_text(path: Path, text: str) -> Table:
+    top = "\n".join(text.lstrip().split("\n", _TOP)[:_TOP])
+    separator = max("\t;,", key=lambda separator: _sense(top, separator))
+    lines = _split(path, text, separator)
+    at = _header(lines)
+    names = _unnamed(lines) if at is None else [cells.name(cell) for cell in lines[at][1]]
+    columns = [
+        name if name and name not in names[:n] else f"{name or 'column'}_{n + 1}"
+        for n, name in enumerate(names)
+    ]
+    start = next((n for n, (_, row) in enumerate(lines) if _is_data(row)), 0) if at is None else at + 1
+    comments, rows = [" ".join(row) for _, row in lines[:start]], []
+    for number, row in lines[start:]:
+        if _is_remark(row, columns):
+            comments.append(" ".join(row))
+        elif at is None or row != lines[at][1]:
+            rows.append(_row(f"{path}, line {number}", row, columns, separator))
+    return Table(path, columns, rows, "\n".join(comments), separator, headed=at is not None)
+
+
+def _sense(text: str, separator: str) -> int:
+    """How many cells mean something when the text is cut this way."""
+    rows = (line.split(separator) for line in text.split("\n") if separator in line)
+    pieces = (cell.strip('" ') for row in rows for cell in row)
+    return sum(
+        bool(cells.name(cell) in _KNOWN or cells.outcome(cell) or cells.number(cell)) for cell in pieces
+    )
+
+
+def _split(path: Path, text: str, separator: str) -> list[Line]:
+    try:
+        lines = _read(path, text, separator, quoted=True)
+        swallowed = any(re.search(r"\n.*\t.*\t", cell) for _, row in lines for cell in row)
+    except SetupError:
+        if separator != "\t":
+            raise
+        swallowed = True
+    # Agents write tab-separated logs with `echo`, and there a quotation mark is only a character.
+    if swallowed and separator == "\t":
+        lines = _read(path, text, separator, quoted=False)
+    cleaned = ((number, [cells.text(cell) for cell in row]) for number, row in lines)
+    return [(number, row) for number, row in cleaned if any(row)]
+
+
+def _read(path: Path, text: str, separator: str, *, quoted: bool) -> list[Line]:
+    reader = csv.reader(
+        io.StringIO(text),
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        strict=True,
+        skipinitialspace=True,
+    )
+    lines: list[Line] = []
+    try:
+        lines += ((reader.line_num, row) for row in islice(filter(None, reader), ROW_LIMIT + _TOP))
+    except csv.Error as error:
+        raise SetupError(
+            f"{path}, line {reader.line_num}, cannot be read: {error}. Check its quotation marks."
+        ) from error
+    _check_length(path, len(lines) - _TOP + 1)
+    return lines
+
+
+def _check_length(path: Path, rows: int) -> None:
+    if rows > ROW_LIMIT:
+        raise SetupError(f"{path} is over the limit of {ROW_LIMIT:,} rows. Split it.")
+
+
+def _header(lines: list[Line]) -> int | None:
+    """Of the rows that could name columns, the one with the most familiar names; then the fullest."""
+    ranks = {}
+    for at, (_, row) in enumerate(lines[:_TOP]):
+        known, filled = sum(cells.name(cell) in _KNOWN for cell in row), sum(map(bool, row))
+        if known >= 2 and not any(map(cells.commit, row)):
+            ranks[at] = (known, filled)
+        elif filled >= 3 and _is_data(row) and not row[0].startswith("#"):
+            break
+        elif filled >= 2 and not _is_data(row) and not row[0].startswith("#"):
+            ranks[at] = (known, filled)
+    return max(ranks, key=ranks.__getitem__, default=None)
+
+
+def _is_data(row: list[str]) -> bool:
+    return len(row) > 1 and any(
+        cells.outcome(cell) or cells.number(cell) or cells.commit(cell) for cell in row
+    )
+
+
+def _unnamed(lines: list[Line]) -> list[str]:
+    """Names for the columns of a log that has no header, from what they hold."""
+    rows = [row for _, row in lines if _is_data(row)]
+    names = []
+    for column in zip(*rows, strict=False):
+        filled = [cell for cell in column if not cells.missing(cell)]
+        if 2 * sum(bool(cells.commit(cell)) for cell in filled) >= len(filled) and not all(
+            map(str.isdigit, filled)
+        ):
+            names.append("commit")
+        elif 2 * sum(bool(cells.outcome(cell)) for cell in column) > len(column) and "status" not in names:
+            names.append("status")
+        elif len(rows) > 2 and column in (tuple(map(str, range(n, n + len(rows)))) for n in (0, 1)):
+            names.append("id")
+        else:
+            names.append("" if any(map(cells.number, filled)) or not filled else "description")
+    if names[1:] == ["", "", "status", "description"]:
+        return [names[0] if names[0] == "id" else "commit", "", "memory_gb", "status", "description"]
+    return names
+
+
+def _is_remark(row: list[str], columns: list[str]) -> bool:
+    """A comment, a code fence, a row of units, or the totals."""
+    if row[0].startswith(("#", "```")):
+        return columns[0] not in (*TEXT, *COUNTER) or not _is_data(row)
+    if re.fullmatch(r"(grand )?totals?|sum|average|mean", cells.name(row[0]).replace("_", " ").rstrip(":")):
+        return not any(map(cells.outcome, row))
+    said = (cell for column, cell in zip(columns, row, strict=False) if column in (*STATUS, *COMMIT, *TEXT))
+    return len(row) > 1 and not _is_data(row) and all(map(cells.missing, said))
+
+
+def _row(place: str, row: list[str], columns: list[str], separator: str) -> Row:
+    last = len(columns) - 1
+    if any(row[last + 1 :]):
+        if columns[last] not in TEXT or cells.number(row[last]) or cells.outcome(row[last]):
+            raise SetupError(
+                f"{place}, has {len(row)} cells, but the table has {len(columns)} columns. "
+                f"Put quotation marks around cells that hold {separator!r}."
+            )
+        row = [*row[:last], f"{separator.strip()} ".join(filter(None, row[last:]))]
+    return Row(place, dict(zip(columns, row, strict=False)))
+
+
+def _from_json(path: Path, text: str) -> Table:
+    """Reads what `export --format json` and `log --json` write."""
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{path} is not valid JSON: {error}. Export it again.") from error
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise SetupError(
+            f"{path} is not a list of experiments. Write it with `ratchet export --format json`."
+        )
+    _check_length(path, len(entries))
+    rows = []
+    for n, entry in enumerate(entries, 1):
+        numbers = entry["numbers"] if isinstance(entry.get("numbers"), dict) else {}
+        simple = {key: value for key, value in (numbers | entry).items() if type(value) in (str, int, float)}
+        said = {cells.name(cells.text(key)): cells.text(inert(str(value))) for key, value in simple.items()}
+        rows.append(Row(f"{path}, entry {n}", said))
+    return Table(path, list({column: None for row in rows for column in row.cells}), rows)
