@@ -136,7 +136,9 @@ class _Conversation:
 
     def _say(self, results: list[Block], *notes: str | None) -> None:
         if self._watch.alarm:
-            notes = (f"Stop: {self._watch.alarm}. Sum up what you did and what went wrong. {_ANSWER_NOW}",)
+            notes = (
+                f"Stop: you are going in circles. Sum up what you did and what went wrong. {_ANSWER_NOW}",
+            )
         elif self._task.tools and self._answers and len(self._answers) == self._task.steps - 1:
             notes = (*notes, f"This is your last reply. {_ANSWER_NOW}")
         content = [*results, *({"type": "text", "text": note} for note in notes if note and note.strip())]

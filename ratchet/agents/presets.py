@@ -163,6 +163,6 @@ PRESETS = {
         _read_gemini,
         folders=(".gemini",),
         folder_variable="GEMINI_CLI_HOME",
-        secrets=("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_APPLICATION_CREDENTIALS"),
+        secrets=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
 }

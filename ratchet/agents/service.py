@@ -3,9 +3,11 @@
 import asyncio
 import os
 import re
+import ssl
 import time
 from collections.abc import Coroutine
 from dataclasses import astuple, dataclass
+from functools import cache
 from typing import Any
 
 import anthropic
@@ -108,6 +110,7 @@ class Service:
                 api_key="none" if self._agent.base_url and not has_key else None,  # the SDK insists on one
                 base_url=self._agent.base_url,
                 max_retries=0,
+                http_client=anthropic.DefaultAsyncHttpxClient(verify=_certificates()),
                 timeout=anthropic.Timeout(SILENCE_SECONDS, connect=10.0),
                 default_headers={"Connection": "close"},  # llama.cpp drops streams on kept connections
             )
@@ -139,6 +142,12 @@ class _Received:
         output = max(usage.output_tokens or 0, 0 if self.stop() else len(str(self.blocks())) // 3)
         cached = (usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0)
         return Tokens(usage.input_tokens or 0, output, *cached)
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    """Loading them costs more than all the rest of a request."""
+    return httpx2.create_ssl_context()
 
 
 async def _within(seconds: float, cancel: Cancel, work: Coroutine[None, None, None]) -> None:
