@@ -10,6 +10,7 @@ The tools are view(path, first_line), search(text, path), edit(path, old, new, d
 import json
 import os
 import threading
+import uuid
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -298,7 +299,13 @@ def _schema_problems(schema):
 
 def _events(answer, model):
     usage = {"cache_read_input_tokens": None, "cache_creation_input_tokens": None, **answer.usage}
-    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": model, "content": []}
+    message = {
+        "id": f"msg_{uuid.uuid4().hex}",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [],
+    }
     yield "message_start", {"message": message | {"stop_reason": None, "usage": usage | {"output_tokens": 1}}}
     yield "ping", {}
     for index, block in enumerate(answer.blocks):

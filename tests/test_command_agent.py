@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from ratchet.agents.base import Exit
 from ratchet.agents.choice import choose
 from ratchet.errors import Blocked, Cancelled, Exhausted, SetupError
 from tests.desks import Desk, Workshop, settings, task
@@ -155,6 +156,11 @@ def test_a_stop_ends_the_retries(work, desk, shop):
         (None, prints(claude("You’ve hit your session limit", is_error=True))),
         ("claude-code", prints(claude("You've hit your limit · resets 2am", is_error=True))),
         ("claude-code", prints(claude("API Error: 529 Overloaded", is_error=True), code=1)),
+        (
+            "claude-code",
+            prints(claude("API Error: Request rejected (429) · Slow down", is_error=True), code=1),
+        ),
+        ("gemini", prints({"error": {"message": "TypeError: fetch failed sending request"}}, code=1, to=2)),
         ("claude-code", prints("Claude AI usage limit reached|1762952400", code=1)),
         (
             "codex",
@@ -166,6 +172,15 @@ def test_a_stop_ends_the_retries(work, desk, shop):
 def test_a_usage_limit_is_waited_out_however_often(work, shop, preset, script):
     assert work(*[script] * 5, prints(*GOOD[preset]), preset=preset).text == "Hypothesis: so"
     assert len(shop.outages) == 5
+
+
+def test_a_cli_that_waited_for_the_network_until_it_was_ended_met_an_outage(work, desk, shop):
+    waiting = json.dumps({"type": "error", "message": "Reconnecting... waiting for network"})
+    desk.launch, launch = (
+        lambda asked: launch(asked) if shop.outages else Exit(-9, True, waiting, ""),
+        desk.launch,
+    )
+    assert work(prints(*codex()), preset="codex").ended == "done" and len(shop.outages) == 1
 
 
 def test_a_limit_that_names_its_end_is_waited_for(work, shop):

@@ -24,8 +24,8 @@ _NOTICE = (
 _OUTAGE = re.compile(
     _NOTICE + r"|usage.limit.(reached|exceeded)|rate.?limit.?(error|reached|exceeded)|too many requests"
     r"|out of (extra )?usage|quota exceeded|(exceeded|exhausted) your [\w ]{0,20}(quota|capacity)"
-    r"|resource_exhausted|overloaded_error|stream disconnected"
-    r"|api error: (429|5\d\d|connection|unable to connect|request timed out)",
+    r"|resource_exhausted|overloaded_error|stream disconnected|waiting for network|fetch failed sending"
+    r"|api error: (.{0,20}\b429|5\d\d|connection|unable to connect|request timed out)",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"credit balance is too low|insufficient_quota", re.IGNORECASE)
@@ -49,7 +49,9 @@ class Command:
                     shop.record(Event("guard", f"The {task.role}'s turn was ended: {ended}."))
                 known = [usd for usd in costs if usd is not None]
                 usd = None if report.usd is None else sum(known)
-                return Reply(report.text, self._name(task), ended, steps=report.steps, usd=usd)
+                return Reply(
+                    report.text, self._name(task), ended, steps=min(report.steps, task.steps), usd=usd
+                )
         raise Blocked(self._explain(f"failed {RETRIES + 1} times in a row", exit, report))
 
     def _attempt(
@@ -61,7 +63,8 @@ class Command:
         costs.append(report.usd)
         if report.out_of_money and self._preset:
             raise Exhausted(f"{self._command} used what was left of the dollar limit")
-        if exit.timed_out or report.out_of_steps:
+        # Codex waits for the network until it is ended, and that is an outage.
+        if report.out_of_steps or (exit.timed_out and not _OUTAGE.search(report.error or "")):
             return exit, report
         if exit.code in CANNOT_START:
             raise Blocked(self._explain("could not be started", exit, report))
@@ -112,8 +115,8 @@ class Command:
         return self._models.pick(task) or (self._command if self._preset else "command")
 
     def _explain(self, what: str, exit: Exit, report: Report) -> str:
-        output = "\n".join(filter(None, (tail(exit.stdout, 10, 1500), tail(exit.stderr, 10, 1500))))
-        cause = f"exit code {exit.code}" + (f": {one_line(report.error)}" if report.error else "")
+        output = "\n".join(filter(None, (_last_words(exit, report), tail(exit.stderr, 10, 1500))))
+        cause = f"exit code {exit.code}" + (f": {NO_RESULT}" if report.error == NO_RESULT else "")
         return (
             f"The agent's command `{one_line(self._command, 80)}` {what} ({cause}). Mend it or change"
             " `agent.command`, then run again. "
@@ -129,13 +132,16 @@ def _ending(task: Task, exit: Exit, report: Report) -> str | None:
     return "done" if exit.code == 0 and report.error is None else None
 
 
+def _last_words(exit: Exit, report: Report) -> str:
+    return tail(report.error if report.error and report.error != NO_RESULT else exit.stdout, 10, 1500)
+
+
 def _complaints(exit: Exit, report: Report) -> list[str]:
     """The lines in which a launch may say why it failed. A hypothesis may talk about anything."""
     if exit.code == 0 and report.error is None:
         alone = "\n" not in report.text and re.match(_NOTICE, report.text, re.IGNORECASE)
         return [report.text] if alone else []
-    said = tail(exit.stdout, 5) if report.error in (None, NO_RESULT) else report.error
-    lines = f"{said}\n{tail(exit.stderr, 20)}".splitlines()
+    lines = f"{_last_words(exit, report)}\n{tail(exit.stderr, 20)}".splitlines()
     return [line for line in lines if "hypothesis:" not in line.lower()]
 
 

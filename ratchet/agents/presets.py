@@ -95,7 +95,7 @@ def _read_codex(exit: Exit) -> Report:
 
 
 def _read_gemini(exit: Exit) -> Report:
-    result = _last(exit.stdout, lambda found: "response" in found or "error" in found)
+    result = _last(f"{exit.stderr}\n{exit.stdout}", lambda found: "response" in found or "error" in found)
     if not result or result.get("error"):
         return Report(error=str(_at(result, "error", "message") or NO_RESULT))
     models = _at(result, "stats", "models")
