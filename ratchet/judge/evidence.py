@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
-from ratchet.judge.noise import Noise, chance, estimate_noise, finite, mean
+from ratchet.judge.noise import Noise, estimate_noise, finite, mean
 from ratchet.judge.rule import CHEAP_MOST, Action, Rule, Trial, Verdict, advantage, decide
 from ratchet.records import Goal
 
@@ -14,7 +14,8 @@ RESIDUALS = 100
 RECENT = 6  # of the incumbent's measurements stand for it
 DRIFT_AFTER = 25
 SLUMP, SLUMP_SDS = 8, 3.0  # this many in a row, each this much worse, suggest a throttled machine
-JUMP_CHANCE = 0.002
+TREND = 6
+JUMP_SDS = 3.5
 SETTLED = 3  # measurements make a new level after a jump
 RESTLESS = 3  # recent jumps are more than a step or a spike explains: the tree itself is noisy
 
@@ -49,8 +50,8 @@ class Evidence:
         series = by_slot.setdefault(slot, [])
         jumped = bool(series) and self._learn_noise(series, value)
         series.append(Reading(self._tick, value, jumped))
-        del series[: -4 * CHEAP_MOST]
         self._slots.setdefault(slot, deque(maxlen=DRIFT_AFTER)).append(series[-1])
+        del series[: -4 * CHEAP_MOST]
 
     def forget(self, tree: str) -> None:
         """Frees a tree's values; what they taught about noise and slots stays."""
@@ -82,7 +83,7 @@ class Evidence:
             return Verdict(Action.MEASURE_INCUMBENT if new else Action.MEASURE_CANDIDATE, None, None, False)
         level = _current(old, CHEAP_MOST if rule.cheap else RECENT)
         fresh = sum(reading.tick > new[0].tick for reading in level)
-        verdict = self._decide(new, level, fresh, rule)
+        verdict = self._decide(new, level, fresh, slot, rule)
         if rule.greedy or self._noise.exact:
             return verdict
         if sum(reading.tick >= new[0].tick for reading in new + old) > 3 * rule.most + RECENT:
@@ -95,7 +96,7 @@ class Evidence:
         later = [reading for reading in new if reading.tick > level[0].tick]
         if not later:
             return replace(verdict, action=Action.MEASURE_CANDIDATE, near_miss=False)
-        return self._decide(later, level, fresh, rule)
+        return self._decide(later, level, fresh, slot, rule)
 
     def level(self, tree: str) -> float | None:
         """The tree's present value, on the run's earliest slot that has measured it."""
@@ -104,8 +105,14 @@ class Evidence:
                 return mean(_values(_current(series, RECENT)))
         return None
 
-    def _decide(self, new: list[Reading], level: list[Reading], fresh: int, rule: Rule) -> Verdict:
-        return decide(Trial(_values(new), _values(level), fresh, self._noise, self._goal), rule)
+    def _decide(self, new: list[Reading], old: list[Reading], fresh: int, slot: str, rule: Rule) -> Verdict:
+        rising = len(new) > 1 and self._rising(mean(_values(old)), slot, before=new[0].tick)
+        return decide(Trial(_values(new), _values(old), fresh, rising, self._noise, self._goal), rule)
+
+    def _rising(self, level: float, slot: str, before: int) -> bool:
+        """Most ideas lose. When most of late have beaten the level, suspect the machine or the level."""
+        latest = [reading.value for reading in self._slots.get(slot, ()) if reading.tick < before][-TREND:]
+        return 2 * sum(advantage(value, level, self._goal) > 0 for value in latest) >= len(latest)
 
     def _series(self, tree: str, slot: str) -> list[Reading]:
         return self._trees.get(tree, {}).get(slot, [])
@@ -130,9 +137,7 @@ class Evidence:
         if _clean_step([*_values(series[-4:]), value]) and sum(map(bool, self._residuals)) == 1:
             self._residuals = deque((size for size in self._residuals if not size), maxlen=RESIDUALS)
         self._noise = estimate_noise(self._residuals)
-        if before.sd == 0:
-            return before.exact and residual > 0
-        return chance(residual / before.sd, before.df) < JUMP_CHANCE
+        return before.df > 0 and residual > JUMP_SDS * before.sd
 
     def _slumped(self, series: list[Reading], since: list[float]) -> bool:
         if self._noise.exact or not series or len(since) < SLUMP:

@@ -8,16 +8,17 @@ from enum import Enum, auto
 from ratchet.judge.noise import Gain, Noise, chance, finite, mean, spread
 from ratchet.records import Goal
 
-# Each bar is in standard errors. Run benchmarks/keep_rule.py after changing any of these.
-FIRST_BAR = 2.0
-BUNDLE_BAR = 0.75
-EARLY_BAR, EARLY_DF = 0.5, 8
-NEAR_MISS_BAR = 0.2
-FRESH_BAR = 1.0
-KEEP_CHANCE, CHEAP_KEEP_CHANCE, CLEAR_CHANCE = 0.05, 0.001, 0.05
+# Bars are in standard errors. The benchmark keep_rule shows what changing any of these costs.
+FIRST_BAR = 3.0
+EARLY_BAR, EARLY_DF = 2.0, 8  # while the noise is barely known, a second measurement also teaches it
+BUNDLE_BAR = 0.25
+NEAR_MISS_BAR = 0.4
+FRESH_BAR, RISING_BAR = 0.5, 2.0
+KEEP_CHANCE, BUNDLE_CHANCE, CHEAP_CHANCE = 0.08, 0.15, 0.001
+CLEAR_CHANCE = 0.05
 MOST, CHEAP_MOST = 4, 20
 OWN_SPREAD_FROM = 8
-BUNDLE_SDS = 5.0
+BUNDLE_SDS = 8.0
 
 
 class Action(Enum):
@@ -66,6 +67,7 @@ class Trial:
     candidate: Sequence[float]
     incumbent: Sequence[float]
     fresh: int
+    rising: bool  # the slot's other results suggest that the machine is speeding up
     noise: Noise
     goal: Goal
 
@@ -102,25 +104,26 @@ def _without_noise(gain: Gain, rule: Rule) -> Action:
 
 
 def _first_look(t: float, noise: Noise, rule: Rule) -> Action:
-    bar = EARLY_BAR if noise.df < EARLY_DF else BUNDLE_BAR if rule.bundle else FIRST_BAR
+    bar = BUNDLE_BAR if rule.bundle else EARLY_BAR if noise.df < EARLY_DF else FIRST_BAR
     return Action.STOP if t < (_hopeless(1, rule) if rule.cheap else bar) else Action.MEASURE_CANDIDATE
 
 
 def _later_look(t: float, trial: Trial, rule: Rule) -> Action:
     n, m = len(trial.candidate), len(trial.incumbent)
-    if _proven(t, trial, rule):
-        if trial.fresh and _fresh_t(trial, rule) > FRESH_BAR:
+    if _proven(t, trial.noise, rule):
+        if trial.fresh and _fresh_t(trial, rule) > (RISING_BAR if trial.rising else FRESH_BAR):
             return Action.KEEP
         if trial.fresh < n:
             return Action.MEASURE_INCUMBENT
     if t < _hopeless(n, rule) or n >= rule.most:
         return Action.STOP
-    behind = trial.fresh < n if rule.cheap else m <= n
-    return Action.MEASURE_INCUMBENT if behind and trial.fresh < n else Action.MEASURE_CANDIDATE
+    behind = trial.fresh < n and (rule.cheap or m <= n)
+    return Action.MEASURE_INCUMBENT if behind else Action.MEASURE_CANDIDATE
 
 
-def _proven(t: float, trial: Trial, rule: Rule) -> bool:
-    return t > 0 and chance(t, max(trial.noise.df, 1)) < (CHEAP_KEEP_CHANCE if rule.cheap else KEEP_CHANCE)
+def _proven(t: float, noise: Noise, rule: Rule) -> bool:
+    allowed = CHEAP_CHANCE if rule.cheap else BUNDLE_CHANCE if rule.bundle else KEEP_CHANCE
+    return chance(t, max(noise.df, 1)) < allowed
 
 
 def _fresh_t(trial: Trial, rule: Rule) -> float:
