@@ -1,6 +1,7 @@
 """Puts a run's keeps on a new branch from today's HEAD. No checkout, index or existing branch is touched."""
 
 import os
+import re
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -140,7 +141,8 @@ def _carry(repository: Repository, files: Listing, keeps: list[_Keep]) -> list[_
 def _message(repository: Repository, keep: _Keep) -> str:
     """The trailer names the tree that the evidence above it was measured on."""
     message = repository.run("cat-file", "commit", keep.commit).partition(b"\n\n")[2].decode(errors="replace")
-    return f"{message.rstrip()}\nApplied-From: {keep.commit}\n"
+    gap = "\n" if re.search(r"\n[\w-]+: .*\s*\Z", message) else "\n\n"
+    return f"{message.rstrip()}{gap}Applied-From: {keep.commit}\n"
 
 
 def _squash_message(run: Run, keeps: list[_Keep]) -> str:

@@ -66,7 +66,8 @@ def arriving(project: Project, run: Run, parts: Sequence[OfRun | Experiment]) ->
         except IntegrityError as error:
             raise taken(f"The run {run.name}") from error
         for table, fields in rows:
-            store.session.exec(insert(table), params=fields)
+            # Without `render_nulls`, an unknown cost would be stored as its column's default, 0.
+            store.session.exec(insert(table).execution_options(render_nulls=True), params=fields)
         yield
         store.session.commit()
 

@@ -5,8 +5,7 @@ import shutil
 import sqlite3
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -105,7 +104,7 @@ def import_bundle(project: Project, path: Path, name: str | None) -> Arrival:
                 if folder.exists():
                     raise taken(f"The folder {folder}")
                 if run.base:
-                    undo.enter_context(_creating(repository, run, refs))
+                    undo.callback(_update, repository, "delete", _create(repository, run, refs))
                 undo.callback(shutil.rmtree, folder, ignore_errors=True)
                 shutil.move(files.path, folder)
             undo.pop_all()
@@ -157,7 +156,7 @@ def _records(path: Path, database: Path) -> tuple[Run, list[OfRun | Experiment]]
 def _unbundle(repository: Repository, path: Path, commits: Path) -> dict[str, str]:
     """Adds objects only. If the import fails after this, `git gc` frees them."""
     try:
-        listed = repository.write("bundle", "unbundle", str(commits)).decode(errors="replace")
+        listed = repository.run("bundle", "unbundle", str(commits)).decode(errors="replace")
     except GitError as error:
         raise _damaged(path, "git cannot read its commits") from error
     return {ref: sha for sha, _, ref in (line.partition(" ") for line in listed.splitlines())}
@@ -191,20 +190,23 @@ def _check_commits(repository: Repository, path: Path, commits: list[str]) -> No
         ) from error
 
 
-@contextmanager
-def _creating(repository: Repository, run: Run, refs: dict[str, str]) -> Iterator[None]:
-    """A ref that is already where the bundle has it, such as a fetched branch, is left alone."""
+def _create(repository: Repository, run: Run, refs: dict[str, str]) -> dict[str, str]:
+    """Returns those that it made. One that is in its place already, such as a fetched branch, is left alone."""
     present = _refs(repository, run)
     for ref, sha in present.items():
         if refs.get(ref) != sha:
             raise taken(ref.replace("refs/heads/", "The branch "))
-    new = [f"{ref} {sha}\n" for ref, sha in refs.items() if ref not in present]
-    repository.run("update-ref", "--stdin", stdin="".join(f"create {line}" for line in new).encode())
+    new = {ref: sha for ref, sha in refs.items() if ref not in present}
     try:
-        yield
-    except BaseException:
-        repository.run("update-ref", "--stdin", stdin="".join(f"delete {line}" for line in new).encode())
-        raise
+        _update(repository, "create", new)
+    except GitError as error:
+        raise SetupError(f"{error}. Nothing was imported; pass --name to choose another name.") from error
+    return new
+
+
+def _update(repository: Repository, verb: str, refs: dict[str, str]) -> None:
+    orders = "".join(f"{verb} {ref} {sha}\n" for ref, sha in refs.items())
+    repository.run("update-ref", "--stdin", stdin=orders.encode())
 
 
 def _damaged(path: Path, why: object) -> SetupError:

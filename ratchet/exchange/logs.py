@@ -49,7 +49,7 @@ class Log:
         )
 
     def experiments(self, run: str) -> list[Experiment]:
-        values, sign = self._values(self._metric), _SIGNS[self._goal]
+        values, sign = self._values, _SIGNS[self._goal]
         beside = {column: self._numbers(column) for column in self._numeric if column != self._metric}
         found: list[Experiment] = []
         best = None
@@ -100,8 +100,8 @@ class Log:
         return {"id", "outcome", "reason"} <= set(self.table.columns)
 
     def _constant(self, column: str) -> str | None:
-        said = {row[column] for row in self.table.rows}
-        return said.pop() if len(said) == 1 else None
+        said = {cells.name(row[column]).rstrip(".") for row in self.table.rows}
+        return self.table.rows[-1][column] if len(said) == 1 else None
 
     def _filled(self, column: str) -> list[str]:
         return [row[column] for row in self.table.rows if not cells.missing(row[column])]
@@ -158,7 +158,7 @@ class Log:
         able = named or [column for column in able if self._filled(column)] or able
         narrowed = able
         if len(able) > 1 and self.table.rows:
-            narrowed = [column for column in able if self._proven(column, moves=3)]
+            narrowed = [column for column in able if self._proven(self._numbers(column), moves=3)]
         elif len(able) > 1:
             narrowed = [column for column in able if column.startswith("val_")]
         if len(narrowed) != 1:
@@ -175,7 +175,7 @@ class Log:
         remarks = f"{self.table.comments}\ngoal: {self._constant('goal')}".lower()
         signs = {goal for goal, words in _SAID.items() if re.search(words, remarks)}
         if not (self._own and signs and self._metric == "value"):
-            signs |= self._proven(self._metric, moves=1)
+            signs |= self._proven(self._values, moves=1)
         if len(signs) != 1:
             raise SetupError(
                 f"{self.table.path} does not settle whether a lower or a higher `{self._metric}` is better. "
@@ -183,9 +183,8 @@ class Log:
             )
         return signs.pop()
 
-    def _proven(self, column: str, moves: int) -> set[str]:
-        """The goal, if nine keeps in ten move the column one way and most discards do not."""
-        values = self._values(column) if moves == 1 else self._numbers(column)
+    def _proven(self, values: Values, moves: int) -> set[str]:
+        """The goal, if nine keeps in ten move the values one way and most discards do not."""
         keeps, discards = [], []
         for said, value in zip(self._said, values, strict=True):
             if value is not None and said in _KEEPS:
@@ -200,24 +199,21 @@ class Log:
             and 2 * sum(sign * step > 0 for step in discards) <= len(discards)
         }
 
-    def _values(self, column: str) -> Values:
+    @cached_property
+    def _values(self) -> Values:
         """The metric, without the zeros that stand for "not measured"."""
-        for row, said in zip(self.table.rows, self._said, strict=True):
-            if said != Outcome.CRASHED and not cells.missing(row[column]) and not cells.number(row[column]):
-                raise SetupError(
-                    f"{row.place}: {row[column]!r} under `{column}` is not a number. Correct it."
-                )
-        pairs = [
-            (said, None if said == Outcome.CRASHED else value)
-            for said, value in zip(self._said, self._numbers(column), strict=True)
-        ]
-        measured = [value for said, value in pairs if value or (value == 0 and said in _KEEPS)]
-        counts = bool(measured) and all(value.is_integer() for value in measured)
-        real_zero = self._own or counts or min(measured, default=1) <= 0
-        return [
-            value if value or (real_zero and (self._own or said != Outcome.REJECTED)) else None
-            for said, value in pairs
-        ]
+        rows = list(zip(self.table.rows, self._said, self._numbers(self._metric), strict=True))
+        others = [value for _, _, value in rows if value]
+        kept_zero = any(value == 0 and said in _KEEPS for _, said, value in rows)
+        reaches_zero = bool(others) and (min(others) < 0 or all(value.is_integer() for value in others))
+        values: Values = []
+        for row, said, value in rows:
+            cell = row[self._metric]
+            if value is None and said != Outcome.CRASHED and not cells.missing(cell):
+                raise SetupError(f"{row.place}: {cell!r} under `{self._metric}` is not a number. Correct it.")
+            real_zero = said != Outcome.REJECTED and (kept_zero or (reaches_zero and cell[2:] != "000000"))
+            values.append(value if said != Outcome.CRASHED and (value or real_zero or self._own) else None)
+        return values
 
     def _unit(self) -> str:
         units = {

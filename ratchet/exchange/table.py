@@ -5,7 +5,7 @@ import io
 import json
 import re
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 from ratchet.errors import SetupError
@@ -13,7 +13,7 @@ from ratchet.exchange import cells
 from ratchet.text import read_text
 from ratchet.views.export import inert
 
-SIZE_LIMIT, ROW_LIMIT = 32 * 2**20, 100_000
+SIZE_LIMIT, ROW_LIMIT, COLUMN_LIMIT = 32 * 2**20, 100_000, 1000
 STATUS = ("status", "outcome", "verdict", "decision", "result")
 COMMIT = ("commit", "commit_hash", "git_commit", "sha", "hash")
 TEXT = ("hypothesis", "description", "desc", "change", "idea", "summary", "notes", "note", "comment")
@@ -48,13 +48,17 @@ class Table:
 
 def read_table(path: Path) -> Table:
     text = read_text(path, SIZE_LIMIT)
-    table = _from_json(path, text) if re.match(r'\s*(\[\s*[{\]]|{\s*")', text) else _from_text(path, text)
-    if len(table.columns) < 2:
+    return _from_json(path, text) if re.match(r'\s*(\[\s*[{\]]|{\s*")', text) else _from_text(path, text)
+
+
+def _check_columns(path: Path, columns: list[str]) -> None:
+    if len(columns) > COLUMN_LIMIT:
+        raise SetupError(f"{path} is over the limit of {COLUMN_LIMIT:,} columns. Remove some.")
+    if len(columns) < 2:
         raise SetupError(
             f"{path} holds no table of experiments. A log has one row for each, in columns separated by tabs, "
             "commas or semicolons, such as: commit, val_bpb, status, description."
         )
-    return table
 
 
 def _from_text(path: Path, text: str) -> Table:
@@ -63,6 +67,7 @@ def _from_text(path: Path, text: str) -> Table:
     lines = _split(path, text, separator)
     at = _header(lines)
     names = _unnamed(lines) if at is None else [cells.name(cell) for cell in lines[at][1]]
+    _check_columns(path, names)
     columns = [
         name if name and name not in names[:n] else f"{name or 'column'}_{n + 1}"
         for n, name in enumerate(names)
@@ -147,23 +152,24 @@ def _is_data(row: list[str]) -> bool:
 
 def _unnamed(lines: list[Line]) -> list[str]:
     """Names for the columns of a log that has no header, from what they hold."""
-    rows = [row for _, row in lines if _is_data(row)]
-    names = []
-    for column in zip(*rows, strict=False):
-        filled = [cell for cell in column if not cells.missing(cell)]
-        if 2 * sum(bool(cells.commit(cell)) for cell in filled) >= len(filled) and not all(
-            map(str.isdigit, filled)
-        ):
-            names.append("commit")
-        elif 2 * sum(bool(cells.outcome(cell)) for cell in column) > len(column) and "status" not in names:
-            names.append("status")
-        elif len(rows) > 2 and column in (tuple(map(str, range(n, n + len(rows)))) for n in (0, 1)):
-            names.append("id")
-        else:
-            names.append("" if any(map(cells.number, filled)) or not filled else "description")
-    if names[1:] == ["", "", "status", "description"]:
-        return [names[0] if names[0] == "id" else "commit", "", "memory_gb", "status", "description"]
+    columns = list(zip_longest(*(row for _, row in lines if _is_data(row)), fillvalue=""))
+    names = [_kind(column) for column in columns]
+    if names[1:5] == ["", "", "status", "description"] and names[0] != "id":
+        names[:3] = "commit", "", "memory_gb"
     return names
+
+
+def _kind(column: tuple[str, ...]) -> str:
+    filled = [cell for cell in column if not cells.missing(cell)]
+    if len(column) > 2 and column in (tuple(map(str, range(n, n + len(column)))) for n in (0, 1)):
+        return "id"
+    if all(map(str.isdigit, filled)):
+        return ""
+    if 2 * sum(bool(cells.commit(cell)) for cell in filled) >= len(filled):
+        return "commit"
+    if 2 * sum(bool(cells.outcome(cell)) for cell in column) > len(column):
+        return "status"
+    return "" if any(map(cells.number, filled)) else "description"
 
 
 def _is_remark(row: list[str], columns: list[str]) -> bool:
@@ -205,4 +211,6 @@ def _from_json(path: Path, text: str) -> Table:
         simple = {key: value for key, value in (numbers | entry).items() if type(value) in (str, int, float)}
         said = {cells.name(cells.text(key)): cells.text(inert(str(value))) for key, value in simple.items()}
         rows.append(Row(f"{path}, entry {n}", said))
-    return Table(path, list({column: None for row in rows for column in row.cells}), rows)
+    columns = list({column: None for row in rows for column in row.cells})
+    _check_columns(path, columns)
+    return Table(path, columns, rows)

@@ -53,7 +53,7 @@ def _results(run: Run, log: list[Entry]) -> Iterator[Sequence[object]]:
             continue
         baseline, status = entry.outcome == Outcome.BASELINE, _status(entry)
         commit = entry.commit[:7] if entry.commit else "baseline" if baseline else "-"
-        description = entry.hypothesis or ("baseline" if baseline else entry.reason if run.base else "")
+        description = entry.hypothesis or (run.base and ("baseline" if baseline else entry.reason))
         yield commit, _fixed(0 if status == "crash" else entry.value), _memory(entry), status, description
 
 
