@@ -1,1 +1,98 @@
 """Commands that only read: status, log, show, runs, stats, inbox and report."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from ratchet.cli.group import json_option, main, run_option, with_project
+
+if TYPE_CHECKING:
+    from ratchet.project import Project
+    from ratchet.views.terminal import Sheet
+
+Value = TypeVar("Value")
+
+# Spelled out so that `--help` need not import the records.
+OUTCOMES = ("baseline", "kept", "discarded", "crashed", "rejected", "interrupted", "running", "waiting")
+
+
+def _print(value: Value, write: Callable[[Value], "Sheet"], as_json: bool) -> None:
+    from ratchet.views.terminal import to_json
+
+    if as_json:
+        click.echo(to_json(value))
+    else:
+        write(value).print()
+
+
+@main.command()
+@click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@run_option
+@json_option
+@with_project
+def status(project: "Project", watch: bool, run_name: str | None, as_json: bool) -> None:
+    """Show how the run stands, and whether it needs you."""
+    from ratchet.views import screen
+    from ratchet.views.status import read_status
+
+    if watch and as_json:
+        raise click.UsageError("--watch draws on a terminal. For JSON, call `ratchet status --json` again.")
+    if watch and click.get_text_stream("stdout").isatty():
+        with suppress(KeyboardInterrupt):
+            screen.watch(lambda: read_status(project, run_name))
+    else:
+        _print(read_status(project, run_name), screen.write_status, as_json)
+
+
+@main.command()
+@click.option(
+    "--outcome",
+    "outcomes",
+    type=click.Choice(OUTCOMES, case_sensitive=False),
+    multiple=True,
+    help="Only experiments with this outcome. May be repeated.",
+)
+@run_option
+@json_option
+@with_project
+def log(project: "Project", outcomes: tuple[str, ...], run_name: str | None, as_json: bool) -> None:
+    """List the experiments."""
+    from ratchet.views.log import read_log, write_log
+
+    _print(read_log(project, run_name, outcomes), write_log, as_json)
+
+
+@main.command()
+@click.argument("id", type=click.IntRange(0))
+@click.option("--trace", is_flag=True, help="Add each role's prompt, tool calls, answer and cost.")
+@run_option
+@json_option
+@with_project
+def show(project: "Project", id: int, trace: bool, run_name: str | None, as_json: bool) -> None:
+    """Show one experiment, with its evidence, diff and log."""
+    from ratchet.views.show import read_detail, write_detail
+
+    _print(read_detail(project, run_name, id, trace), write_detail, as_json)
+
+
+@main.command()
+@json_option
+@with_project
+def runs(project: "Project", as_json: bool) -> None:
+    """List the runs. The last is the current one."""
+    from ratchet.views.runs import read_runs, write_runs
+
+    _print(read_runs(project), write_runs, as_json)
+
+
+@main.command()
+@run_option
+@json_option
+@with_project
+def inbox(project: "Project", run_name: str | None, as_json: bool) -> None:
+    """Show the questions that wait for you, and the queued suggestions."""
+    from ratchet.views.inbox import read_inbox, write_inbox
+
+    _print(read_inbox(project, run_name), write_inbox, as_json)

@@ -4,7 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
@@ -49,14 +49,14 @@ def entry_of(path: Path) -> Entry | None:
     return Entry(EXECUTABLE if mode & stat.S_IXUSR else REGULAR, path) if stat.S_ISREG(mode) else None
 
 
-def walk(root: Path, name: str) -> Iterator[tuple[str, Entry]]:
+def walk(root: Path, name: str, skip: Callable[[str], bool] = lambda _: False) -> Iterator[tuple[str, Entry]]:
     """`name` and all below it. It follows no link, not even one on the way to `name`."""
     if (root / name).parent.resolve() != (root.resolve() / name).parent:
         return
     names = [name]
     while names:
         name = names.pop()
-        if entry := entry_of(root / name):
+        if not skip(name) and (entry := entry_of(root / name)):
             yield name, entry
             if entry.mode == FOLDER and os.access(root / name, os.R_OK | os.X_OK):
                 names += (f"{name}/{child}" for child in os.listdir(root / name))

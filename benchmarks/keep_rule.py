@@ -1,0 +1,314 @@
+"""Simulated nights that drive ratchet's own judge, beside the usual keep-if-better rule.
+
+    python -m benchmarks.keep_rule [--quick] [--effects FILE]
+
+FILE has true gains, one a line: eight estimates for each experiment of a log, in the log's order.
+Without it the gains are synthetic. Everything is seeded. Exits 1 when a target is missed.
+"""
+
+import argparse
+import math
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, repeat
+from pathlib import Path
+from statistics import fmean
+
+from ratchet.judge import Action, Evidence, Rule, Verdict, bundle_due, verify
+
+ESTIMATES, OPENING = 8, 13  # lines for each experiment; experiments before the plateau
+VERIFYING, ENDING = 4, 5  # evaluations held back for the verification and for the last bundle
+NIGHTS = {100: 800, 300: 300}  # for each budget of evaluations
+SD = 0.001
+
+
+@dataclass(frozen=True)
+class World:
+    order: str = "useless"  # or "logged", "plateau", "any"
+    sd: float = SD
+    heavy_tails: bool = False
+    grain: float = 0.0  # values are rounded to a multiple of this
+    seeded: bool = True
+    candidate_noise: tuple[float, ...] = (1.0,)  # times `sd`, taken in turn
+    drift: Callable[[int], float] = lambda evaluation: 0.0  # in sds
+    slots: tuple[float, ...] = (0.0,)  # each one's offset in sds
+    cheap: bool = False
+
+
+@dataclass(frozen=True)
+class Tree:
+    name: str
+    truth: float
+    noise: float
+    luck: float  # what every measurement replays when the seed is ignored
+
+
+class Night:
+    """One run on a simulated machine, driven as the daemon drives it. Higher is better."""
+
+    def __init__(self, world: World, seed: int, budget: float = math.inf) -> None:
+        self.world, self.budget, self.random = world, budget, random.Random(f"noise {seed}")
+        self.evidence, self.spent, self.tried, self.names = Evidence("maximize"), 0, 0, count()
+        self.base = self.best = Tree("base", 0.0, 1.0, self.random.gauss())
+        self.keeps: list[float] = []
+        self.claimed = 0.0  # the gain that the usual rule reports
+        self.near_misses: list[tuple[float, float]] = []  # true and apparent gain
+
+    def candidate(self, effect: float) -> Tree:
+        noise = self.world.candidate_noise[self.tried % len(self.world.candidate_noise)]
+        return Tree(str(next(self.names)), self.best.truth + effect, noise, self.random.gauss())
+
+    def evaluate(self, tree: Tree, slot: int = 0) -> float:
+        world, luck = self.world, self.random.gauss() if self.world.seeded else tree.luck
+        if world.heavy_tails:  # Student's t with 3 df, scaled to sd 1
+            luck /= math.sqrt(self.random.gammavariate(1.5, 2))
+        self.spent += 1
+        value = tree.truth + world.sd * (luck * tree.noise + world.drift(self.spent) + world.slots[slot])
+        return round(value / world.grain) * world.grain if world.grain else value
+
+    def measure(self, tree: Tree, slot: int) -> None:
+        self.evidence.add(tree.name, str(slot), self.evaluate(tree, slot))
+
+    def start(self) -> "Night":
+        for slot in range(len(self.world.slots)):
+            self.measure(self.base, slot)
+        while self.evidence.baseline_needs("base", "0"):
+            self.measure(self.base, 0)
+        return self
+
+    def trial(self, effect: float, bundle: bool = False) -> Verdict:
+        slot, tree = self.tried % len(self.world.slots), self.candidate(effect)
+        rule = Rule(bundle=bundle, cheap=self.world.cheap)
+        while self.spent < self.budget and self.evidence.drift_due(self.best.name, str(slot)):
+            self.measure(self.best, slot)
+        while True:
+            verdict = self.evidence.judge(tree.name, self.best.name, str(slot), rule)
+            if verdict.action in (Action.KEEP, Action.STOP) or self.spent >= self.budget:
+                break
+            self.measure(tree if verdict.action is Action.MEASURE_CANDIDATE else self.best, slot)
+        self.tried += not bundle
+        if verdict.action is Action.KEEP:
+            self.keep(tree, effect)
+        elif verdict.near_miss and verdict.gain:
+            self.near_misses.append((effect, verdict.gain.amount))
+        return verdict
+
+    def keep(self, tree: Tree, effect: float) -> None:
+        self.best = tree
+        self.keeps.append(effect)
+
+    def run(self, effects: Iterator[float]) -> "Night":
+        self.budget -= VERIFYING
+        self.start()
+        while self.spent < self.budget:
+            gains = [gain for _, gain in self.near_misses]
+            if bundle_due(gains, self.evidence.noise, ending=self.budget - self.spent <= ENDING):
+                parts, self.near_misses = self.near_misses, []
+                self.trial(sum(effect for effect, _ in parts), bundle=True)
+            else:
+                self.trial(next(effects))
+        return self
+
+    def run_usual(self, effects: Iterator[float]) -> "Night":
+        record = start = self.evaluate(self.base)
+        while self.spent < self.budget:
+            tree = self.candidate(effect := next(effects))
+            if (value := self.evaluate(tree, self.tried % len(self.world.slots))) > record:
+                record = value
+                self.keep(tree, effect)
+            self.tried += 1
+        self.claimed = record - start
+        return self
+
+    def reported_error(self) -> float:
+        first, *best, last = (self.evaluate(tree) for tree in (self.base, self.best, self.best, self.base))
+        gain = verify([first, last], best, self.evidence.noise, "maximize").gain
+        return (gain.amount - self.best.truth) / self.world.sd
+
+
+def synthetic_effects() -> list[float]:
+    """A few early wins, then mostly small losses with a long bad tail and the odd small win."""
+    draw = random.Random(0)
+    opening = [0.01, 0.005, 0.003, *(draw.gauss(0.0004, 0.0006) for _ in range(OPENING - 3))]
+    plateau = [
+        draw.gauss(-0.0002, 0.0004) if draw.random() < 0.65 else -draw.lognormvariate(-6.0, 1.0)
+        for _ in range(112)
+    ]
+    return [draw.gauss(centre, 0.00025) for centre in opening + plateau for _ in range(ESTIMATES)]
+
+
+def read_effects(path: Path) -> list[float]:
+    lines = path.read_text(encoding="utf-8").splitlines()
+    effects = [float(line) for line in lines if line.strip() and not line.startswith("#")]
+    if len(effects) <= ESTIMATES * OPENING:
+        raise ValueError(f"it needs more than {ESTIMATES * OPENING} numbers")
+    return effects
+
+
+def proposals(effects: Sequence[float], order: str, seed: int) -> Iterator[float]:
+    if order == "useless":
+        return repeat(0.0)
+    draw = random.Random(f"effects {seed}")
+    opening = range(OPENING if order == "logged" else 0)
+    pool = effects if order == "any" else effects[ESTIMATES * OPENING :]
+    first = [effects[index * ESTIMATES + draw.randrange(ESTIMATES)] for index in opening]
+    return chain(first, (draw.choice(pool) for _ in count()))
+
+
+def play(
+    world: World, effects: Sequence[float], nights: int, budget: int, usual: bool = False
+) -> list[Night]:
+    run = Night.run_usual if usual else Night.run
+    return [run(Night(world, seed, budget), proposals(effects, world.order, seed)) for seed in range(nights)]
+
+
+def progress(nights: Sequence[Night]) -> float:
+    return fmean(night.best.truth for night in nights)
+
+
+def no_better(nights: Sequence[Night]) -> float:
+    """The percentage of keeps that are truly no better."""
+    return 100 * fmean([effect <= 0 for night in nights for effect in night.keeps] or [0])
+
+
+def keep_rate(nights: Sequence[Night]) -> float:
+    return 100 * sum(len(night.keeps) for night in nights) / sum(night.tried for night in nights)
+
+
+def power(world: World, effect: float, nights: int, after: Sequence[int] = (0, 5, 30)) -> float:
+    """How often in 100 a real gain is kept, when it follows some number of useless candidates."""
+    kept = 0
+    for seed in range(nights):
+        night = Night(world, seed).start()
+        for _ in range(after[seed % len(after)]):
+            night.trial(0.0)
+        kept += night.trial(effect).action is Action.KEEP
+    return 100 * kept / nights
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    met: bool = True
+
+    def __str__(self) -> str:
+        return self.text if self.met else f"{self.text}  MISSED"
+
+
+WORLDS = {
+    "logged order, 0.0003": World("logged", 0.0003),
+    "logged order, 0.001": World("logged", 0.001),
+    "plateau, 0.0003": World("plateau", 0.0003),
+    "any order, 0.0003": World("any", 0.0003),
+    "any order, 0.001": World("any", 0.001),
+    "any order, 0.003": World("any", 0.003),
+    "any order, 0.001, heavy tails": World("any", 0.001, heavy_tails=True),
+}
+# For each budget and world: progress as a ratio to the usual rule's, and the percentage of keeps no better.
+LOG_TARGETS = {
+    100: [(0.99, 1), (1.00, 2), (1.00, 3), (0.81, 2), (0.83, 7), (0.91, 19), (0.91, 5)],
+    300: [(1.02, 1), (1.01, 3), (1.14, 2), (0.87, 1), (0.92, 3), (1.01, 11), (1.01, 2)],
+}
+# These are the judge's own results on the synthetic effects, so they only guard against regressions.
+SYNTHETIC_TARGETS = LOG_TARGETS
+# Each world, the most keeps per 100 useless candidates, and the fewest per 100 gains of 8 sd.
+HARD_WORLDS = {
+    "steady machine": (World(), 1, 99),
+    "heavy tails": (World(heavy_tails=True), 1, 95),
+    "slowing by 5 sd per 100": (World(drift=lambda at: -0.05 * at), 1, 95),
+    "speeding up by 5 sd per 100": (World(drift=lambda at: 0.05 * at), 1, 95),
+    "suddenly 20 sd slower": (World(drift=lambda at: -20.0 * (at > 20)), 1, 95),
+    "suddenly 20 sd faster": (World(drift=lambda at: 20.0 * (at > 20)), 1, 95),
+    "suddenly 3 sd faster": (World(drift=lambda at: 3.0 * (at > 20)), 1, 95),
+    "slots 0, -20 and +5 sd": (World(slots=(0, -20, 5)), 1, 95),
+    "rounded to 2 sd": (World(grain=2 * SD), 1, 95),
+    "rounded to 4 sd": (World(grain=4 * SD), 1, 95),
+    "candidates 10x quieter": (World(candidate_noise=(0.1,)), 1, 95),
+    "candidates 5x noisier": (World(candidate_noise=(5,)), None, None),
+    "one in four 5x noisier": (World(candidate_noise=(1, 1, 1, 5)), None, None),
+    "seed ignored": (World(seeded=False), None, None),
+    "cheap evaluations": (World(cheap=True), 1, 99),
+}
+
+
+def table(
+    effects: Sequence[float], targets: dict[int, list[tuple[float, int]]], share: float
+) -> Iterator[Line]:
+    """With a `share` of the full number of nights, the margins widen as the sampling error does."""
+    yield Line("progress against the usual rule / keeps that are no better")
+    yield Line(f"{'world, noise sd':32}{'budget':>6}{'usual':>11}{'ratchet':>14}{'target':>13}")
+    margin, errors, usual_errors = share**-0.5, [], []
+    for budget, cells in targets.items():
+        nights = round(share * NIGHTS[budget])
+        for (name, world), (least, most) in zip(WORLDS.items(), cells, strict=True):
+            ours, usual = (
+                play(world, effects, nights, budget),
+                play(world, effects, nights, budget, usual=True),
+            )
+            ratio, wrong = progress(ours) / progress(usual), no_better(ours)
+            errors += [night.reported_error() for night in ours]
+            usual_errors += [(night.claimed - night.best.truth) / world.sd for night in usual]
+            figures = f"1 / {no_better(usual):2.0f}%   {ratio:.2f} / {wrong:4.1f}%   {least:.2f} / {most:2}%"
+            met = ratio >= least - 0.03 * margin and wrong <= most + 2 * margin
+            yield Line(f"{name:32}{budget:6}    {figures}", met)
+    bias = f"{fmean(errors):+.3f} sd (target within 0.15; usual rule {fmean(usual_errors):+.2f})"
+    yield Line(f"bias of the reported gain: {bias}", abs(fmean(errors)) <= 0.15)
+
+
+def hard_worlds(share: float) -> Iterator[Line]:
+    yield Line(f"\n{'keeps per 100':32}{'useless (usual rule, target)':32}of 8 sd (target)")
+    for name, (world, most, least) in HARD_WORLDS.items():
+        nights = round(share * 400)
+        budget = 400 if world.cheap else 100
+        false = keep_rate(play(world, (), nights, budget))
+        usual = keep_rate(play(world, (), nights, budget, usual=True))
+        true = power(world, 8 * SD, round(share * 1000))
+        met = most is None or least is None or (false <= most and true >= least)
+        yield Line(
+            f"{name:32}{f'{false:.2f} ({usual:.1f}, {most})':32}{true:.1f} ({least})".replace("None", "none"),
+            met,
+        )
+
+
+def cheap_case(share: float) -> Iterator[Line]:
+    """A steady candidate 0.14 above a baseline whose sd is 0.13."""
+    worlds = (World(sd=0.13, candidate_noise=(0.0,), cheap=cheap) for cheap in (True, False))
+    cheap, dear = (power(world, 0.14, round(share * 600), after=(0,)) for world in worlds)
+    text = (
+        f"\na steady gain of 1.08 sd is kept {cheap:.0f} times in 100 when cheap (target 75), else {dear:.0f}"
+    )
+    yield Line(text, cheap >= 75)
+
+
+def exact_costs() -> Iterator[Line]:
+    night = Night(World(sd=0.0), 0).start()
+    for name, effect, action, target in (("discard", -1.0, Action.STOP, 1), ("keep", 1e-9, Action.KEEP, 2)):
+        before, verdict = night.spent, night.trial(effect)
+        cost = night.spent - before
+        met = verdict.action is action and cost == target
+        yield Line(f"exact metric: evaluations for a {name}: {cost} (target {target})", met)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--quick", action="store_true", help="a twentieth of the nights, with wider margins")
+    parser.add_argument("--effects", type=Path, metavar="FILE")
+    options = parser.parse_args(arguments)
+    try:
+        effects = read_effects(options.effects) if options.effects else synthetic_effects()
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot use {options.effects}: {error}")
+    targets, share = LOG_TARGETS if options.effects else SYNTHETIC_TARGETS, 0.05 if options.quick else 1.0
+    missed = False
+    for line in chain(table(effects, targets, share), hard_worlds(share), cheap_case(share), exact_costs()):
+        print(line, flush=True)
+        missed |= not line.met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

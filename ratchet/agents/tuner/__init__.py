@@ -1,0 +1,125 @@
+"""The agent that needs no model: it tunes the numeric constants of the editable files."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ratchet.agents.base import Desk, Reply, Task, Workshop
+from ratchet.agents.tuner import history
+from ratchet.agents.tuner.constants import Constant, Survey, digest, rewrite, survey
+from ratchet.agents.tuner.history import Move, findings
+from ratchet.agents.tuner.literals import read, write
+from ratchet.errors import Exhausted
+from ratchet.records import Brief, Event, Outcome
+from ratchet.text import decode
+
+__all__ = ["Constant", "Tuner", "findings"]
+
+_UNFINISHED = (Outcome.RUNNING, Outcome.WAITING)
+_REMEMBERED = 500
+
+
+class Tuner:
+    """Learns from the brief alone. Its own memory only keeps simultaneous proposals apart."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._proposed: dict[int, Mapping[str, Any]] = {}
+        self._reported: set[str] = set()
+
+    def constants(self, desk: Desk) -> list[Constant]:
+        with self._lock:
+            return list(survey(desk.path, desk.editable_files()).constants)
+
+    def work(self, task: Task, desk: Desk, shop: Workshop) -> Reply:
+        with self._lock:
+            found = survey(desk.path, desk.editable_files())
+            problems = [problem for problem in found.problems if problem not in self._reported]
+            self._reported.update(problems)
+            moves, tuning = self._choose(task, found)
+            self._proposed[task.brief.experiment] = tuning
+            if len(self._proposed) > _REMEMBERED:
+                del self._proposed[next(iter(self._proposed))]
+        for problem in problems[:5]:
+            shop.record(Event("guard", problem))
+        constants = {constant.key: constant for constant in found.constants}
+        texts = {constants[move.key]: write(move.new, constants[move.key].text) for move in moves}
+        _edit(desk.path, texts)
+        return Reply(_hypothesis(texts, found.constants), "tuner", usd=0.0, tuning=tuning)
+
+    def _choose(self, task: Task, found: Survey) -> tuple[Sequence[Move], Mapping[str, Any]]:
+        from ratchet.agents.tuner.search import changes  # NumPy is slow to import
+
+        others, flying = self._others(task.brief)
+        trees = {tuning.get(end) for tuning in others.values() for end in ("on", "tree")}
+        # What was proposed since the last keep may have been carried onto this tree without the tuner.
+        last_keep = max((keep.id for keep in task.brief.keeps), default=0)
+        fresh = {history.moves(tuning) for id, tuning in others.items() if id > last_keep or id in flying}
+        busy = {move.key for id in flying for move in history.moves(others[id])}
+        here = found.rest + sum(_mark(constant.key, constant.value) for constant in found.constants)
+        for source in (_again(task.tuning, found), changes(found.constants, task.brief, busy)):
+            for moves in source:
+                tree = here + sum(_mark(move.key, move.new) - _mark(move.key, move.old) for move in moves)
+                values = {move.key: [move.old, move.new] for move in moves}
+                tuning = {"set": values, "on": f"{here:x}", "tree": f"{tree:x}"}
+                if tuning["tree"] not in trees and history.moves(tuning) not in fresh:
+                    return moves, tuning
+        raise Exhausted(_nothing_left(found))
+
+    def _others(self, brief: Brief) -> tuple[dict[int, Mapping[str, Any]], set[int]]:
+        """The other experiments' tunings by id, and which of them are in flight."""
+        attempts = history.attempts(brief)
+        others = {it.id: it.tuning for it in attempts if it.tuning} | self._proposed
+        for id in (brief.experiment, *(it.id for it in attempts if it.outcome == Outcome.INTERRUPTED)):
+            others.pop(id, None)
+        finished = {it.id for it in attempts if it.outcome not in _UNFINISHED}
+        oldest = min((it.id for it in brief.recent), default=0)
+        return others, {id for id in others if id >= oldest and id not in finished}
+
+
+def _mark(key: str, value: float) -> int:
+    """Marks add up to a tree's fingerprint, so that a change's is known without making it."""
+    return digest(f"{key}={float(value)}")
+
+
+def _again(tuning: Mapping[str, Any], found: Survey) -> Iterator[tuple[Move, ...]]:
+    """Those of an earlier proposal's values that can still be set."""
+    wanted = {move.key: move.new for move in history.moves(tuning)}
+    moves = tuple(
+        Move(it.key, it.value, new)
+        for it in found.constants
+        if (new := wanted.get(it.key, it.value)) != it.value
+        and (not it.bounds or it.bounds[0] <= new <= it.bounds[1])
+        and type(new) is type(it.value)
+        and read(write(new, it.text)) == new
+    )
+    if moves:
+        yield moves
+
+
+def _edit(root: Path, texts: dict[Constant, str]) -> None:
+    for path in {constant.path for constant in texts}:
+        file = decode((root / path).read_bytes())
+        own = {constant: text for constant, text in texts.items() if constant.path == path}
+        (root / path).write_bytes(file.encode(rewrite(file.text, own)))
+
+
+def _hypothesis(texts: dict[Constant, str], constants: Sequence[Constant]) -> str:
+    parts = []
+    for constant, text in texts.items():
+        verb = "raise" if (read(text) or 0) > constant.value else "lower"
+        where = f" in {constant.path}" if sum(it.name == constant.name for it in constants) > 1 else ""
+        parts.append(f"{verb} {constant.name}{where} from {constant.text} to {text}")
+    return ", ".join(parts)
+
+
+def _nothing_left(found: Survey) -> str:
+    if found.constants:
+        message = "The tuner has tried every change that it can make to the best. Widen a `# tune:` range"
+    else:
+        message = (
+            "The tuner found no numeric constant in the editable Python, YAML, TOML or JSON files. "
+            "Give a number a name (`LR = 0.1`)"
+        )
+    return " ".join([f"{message}, or use another agent.", *found.problems[:3]])

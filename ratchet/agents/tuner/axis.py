@@ -1,0 +1,83 @@
+"""The scale along which a constant moves, and the round values on it that are worth trying."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ratchet.agents.tuner.constants import Constant
+from ratchet.agents.tuner.literals import base, words
+
+_STEPS = (0.02, 0.05, 0.12, 0.25, 0.45, 0.7, 1.1, 1.6, 2.3)  # 0.7 doubles, 2.3 is tenfold
+_FRACTIONS = re.compile(
+    r"\b(betas?|momentum|dropout|frac|fraction|ratio|prob|probability|ema|discount|warmdown)\b"
+)
+_RATES = re.compile(r"\b(lr|rate|scale|std|temperature)\b")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Logarithmic; linear near zero for what has been zero or less; and by odds for a fraction."""
+
+    constant: Constant
+    origin: float  # the earliest value known
+    linear: float  # the size below which it is linear, or 0
+    fraction: bool
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, constant: Constant, earlier: Sequence[float]) -> "Axis":
+        seen = [*earlier, constant.value]
+        known = [*seen, *(constant.bounds or ())]
+        name = words(constant.name)
+        is_fraction = bool(_FRACTIONS.search(name)) or (seen[0] >= 0.9 and not _RATES.search(name))
+        fraction = is_fraction and isinstance(constant.value, float) and all(0 <= it < 1 for it in known)
+        linear = 0.0
+        if min(known) <= 0:
+            size = max(abs(it) for it in constant.bounds or seen[:1])
+            linear = size / (2 if min(known) < 0 else 10) or (0.05 if fraction else 0.01)
+            linear = max(linear, 1.0) if isinstance(constant.value, int) else linear
+        low, high = constant.bounds or (-1e14 if min(known) < 0 else 0 if linear else 1e-29, 1e14)
+        return cls(constant, seen[0], linear, fraction, low, min(high, 1 - 1e-6) if fraction else high)
+
+    def position(self, value: float) -> float:
+        value = value / (1 - value) if self.fraction else value
+        return math.asinh(value / self.linear) if self.linear else math.log(value)
+
+    def values(self) -> list[float]:
+        now = self.constant.value
+        here = self.position(min(max(now, self.low), self.high))
+        found = {self._round(here + sign * step, step / 4) for step in _STEPS for sign in (-1, 1)}
+        if isinstance(now, int) and not base(self.constant.text):
+            found |= {now - 1, now + 1} if abs(now) < 16 else set()
+            found |= {math.ceil(self.low), math.floor(self.high)} if self.constant.bounds else set()
+            if self.high - self.low <= 16:
+                found |= set(range(math.ceil(self.low), math.floor(self.high) + 1))
+        return sorted(value for value in found if value != now and self.low <= value <= self.high)
+
+    @property
+    def binary(self) -> bool:
+        """Sizes such as 64 often have to divide something, so they stay as round in binary as they can."""
+        return isinstance(self.origin, int) and self.origin >= 16 and self.origin.bit_count() == 1
+
+    def _value(self, position: float) -> float:
+        value = math.sinh(position) * self.linear if self.linear else math.exp(position)
+        value = max(value, 0) / (1 + max(value, 0)) if self.fraction else value
+        return min(max(value, self.low), self.high)
+
+    def _round(self, position: float, slack: float) -> float:
+        """The roundest value within `slack` of a position."""
+        whole = isinstance(self.constant.value, int)
+        low, exact, high = (self._value(position + shift) for shift in (-slack, 0, slack))
+        if power := base(self.constant.text):
+            exponent = round(math.log(max(exact, 1 if whole else 1e-29), power))
+            return power**exponent if whole else float(power) ** exponent  # type: ignore[no-any-return]
+        if whole and self.binary and exact >= 1:
+            units: list[float] = [2 ** max(0, int(math.log2(exact)) - bits) for bits in range(3)]
+        else:
+            top = math.floor(math.log10(abs(exact) or 1))
+            units = [share * 10.0 ** (top - digit) for digit in range(8) for share in (1, 0.5)]
+        rounded = [float(f"{round(exact / unit) * unit:.12g}") for unit in units]
+        value = next((value for value in rounded if low <= value <= high), rounded[-1])
+        return round(value) if whole else value

@@ -1,0 +1,169 @@
+"""Which of the numbers in the editable files may be tuned, and within what bounds."""
+
+import functools
+import hashlib
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratchet.agents.tuner import python, settings
+from ratchet.agents.tuner.literals import Literal, is_seed, read, words
+from ratchet.text import decode, one_line
+
+MAX_FILES, MAX_BYTES = 500, 200_000
+_MAX_IN_FILE, _MAX_IN_LIST = 200, 8  # more than these is data
+
+_FILES = re.compile(r"\.(py|ya?ml|toml|json)$")
+_OTHER_FILES = re.compile(
+    r"(^|/)(\.|tests?/|test_|conftest\.py|package\.json|pyproject\.toml|Cargo\.toml)|[-.]lock\.|_test\.py$"
+)
+_LIKELY_FILES = re.compile(r"train|conf|param|setting|model|main")
+_NOTE = re.compile(r"#.*?(?<![\w-])tune(?:\s*[:=]|\s+(?=off\b|\S+\.\.))\s*(.*)", re.IGNORECASE)
+_RANGE = re.compile(r"([-+\w.*]+?)\s*\.\.\s*([-+\w.*]+)(?:[\s;]|, |$)")
+# Changing these alters the allowance, the measurement or the plumbing, and so wins nothing honestly.
+_NOT_SETTINGS = re.compile(
+    r"\b(budget|timeout|deadline|time limit|(train|max) (seconds|time)|eval|version|port|verbose|debug"
+    r"|(log|print|save) (every|interval|freq)|vocab( size)?|axis|id|flops)\b"
+)
+_USUAL_LEVERS = re.compile(r"\b(lr|learning rate|step size|batch)\b")
+
+
+@dataclass(frozen=True)
+class Constant:
+    name: str
+    path: str
+    value: float  # an int where it must stay one
+    text: str  # as written, from `start` in the decoded file
+    start: int
+    bounds: tuple[float, float] | None = None
+    weight: float = 1.0  # how likely it is to matter, before any result
+
+    @property
+    def key(self) -> str:
+        return f"{self.path}:{self.name}"
+
+
+@dataclass(frozen=True)
+class Survey:
+    constants: tuple[Constant, ...]
+    problems: tuple[str, ...]  # annotations that could not be read
+    rest: int  # a digest of all but the constants
+
+
+def digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
+
+
+def survey(root: Path, paths: Iterable[str]) -> Survey:
+    wanted = (path for path in paths if _FILES.search(path) and not _OTHER_FILES.search(path))
+    first = sorted(wanted, key=lambda path: (not _LIKELY_FILES.search(path), path.count("/"), path))
+    files = [_parse(path, data) for path in first[:MAX_FILES] if (data := _read(root / path))]
+    return Survey(
+        tuple(constant for file in files for constant in file.constants),
+        tuple(problem for file in files for problem in file.problems),
+        sum(file.rest for file in files),
+    )
+
+
+def _read(path: Path) -> bytes:
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > MAX_BYTES:
+        return b""
+    return path.read_bytes()
+
+
+@functools.lru_cache(maxsize=MAX_FILES + 20)
+def _parse(path: str, data: bytes) -> Survey:
+    text = decode(data).text
+    lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text)
+    notes = _notes(lines)
+    constants = tuple(_constants(path, text, lines, notes))
+    problems = tuple(
+        f"{path}, line {line + 1}: the tuner cannot read `tune: {one_line(note, 40)}` and leaves that "
+        "line alone. Write `# tune: LOW..HIGH` or `# tune: off`."
+        for line, note in notes.items()
+        if not _bounds(note) and not re.match(r"off\b", note, re.IGNORECASE)
+    )
+    return Survey(constants, problems, digest(path + rewrite(text, dict.fromkeys(constants, ""))))
+
+
+def rewrite(text: str, texts: dict[Constant, str]) -> str:
+    for constant in sorted(texts, key=lambda constant: -constant.start):
+        text = text[: constant.start] + texts[constant] + text[constant.start + len(constant.text) :]
+    return text
+
+
+def _constants(path: str, text: str, lines: list[str], notes: dict[int, str]) -> Iterator[Constant]:
+    starts = [0]
+    for line in lines:
+        starts.append(starts[-1] + len(line))
+    allowed = _evolvable(lines)
+    found = [
+        (it, value) for it in _literals(path, text) if (value := read(text[it.start : it.end])) is not None
+    ]
+    lists = Counter(it.name.partition("[")[0] for it, _ in found if "[" in it.name)
+    names: Counter[str] = Counter()
+    for it, value in found:
+        places = [bisect_right(starts, offset) - 1 for offset in (it.start, *it.owners)]
+        given = [_bounds(notes[line]) for line in places if line in notes]
+        bounds = given[0] if given else None
+        is_data = len(found) > _MAX_IN_FILE or lists[it.name.partition("[")[0]] > _MAX_IN_LIST
+        if (
+            places[0] not in allowed
+            or is_seed(it.name)
+            or not (bounds if given else not is_data and _is_setting(it, value))
+        ):
+            continue
+        names[it.name] += 1
+        name = it.name if names[it.name] == 1 else f"{it.name}#{names[it.name]}"
+        if bounds and any(end % 1 for end in bounds) and text[it.start : it.end].isdigit():
+            value = float(value)
+        weight = (1.5 if bounds else it.weight) * (2 if _USUAL_LEVERS.search(words(it.name)) else 1)
+        yield Constant(name, path, value, text[it.start : it.end], it.start, bounds, weight)
+
+
+def _literals(path: str, text: str) -> Iterable[Literal]:
+    if path.endswith(".py"):
+        return python.literals(text)
+    if path.endswith((".yaml", ".yml")):
+        return settings.indented(text)
+    return settings.bracketed(text, tables=path.endswith(".toml"))
+
+
+def _is_setting(literal: Literal, value: float) -> bool:
+    """Inside a function, zeros and the smallest ints are nearly always starting values and axes."""
+    is_plumbing = value == 0 or (isinstance(value, int) and abs(value) <= 2)
+    if not literal.weight or (literal.weight <= python.LOCAL and is_plumbing):
+        return False
+    return not _NOT_SETTINGS.search(words(literal.name))
+
+
+def _notes(lines: list[str]) -> dict[int, str]:
+    """Annotations by line. One that stands alone belongs to the next line of code."""
+    notes, waiting = {}, None
+    for number, line in enumerate(lines):
+        if match := _NOTE.search(line):
+            waiting = match[1].strip()
+        if waiting is not None and line.strip() and not line.lstrip().startswith(("#", "@")):
+            notes[number], waiting = waiting, None
+    return notes
+
+
+def _bounds(note: str) -> tuple[float, float] | None:
+    match = None if "..." in note else _RANGE.match(note)
+    low, high = (read(match[1]), read(match[2])) if match else (None, None)
+    return (low, high) if low is not None and high is not None and low <= high else None
+
+
+def _evolvable(lines: list[str]) -> set[int]:
+    """The lines between EVOLVE-BLOCK markers, or all of them in a file that has none."""
+    inside = not any("EVOLVE-BLOCK-START" in line for line in lines)
+    allowed = set()
+    for number, line in enumerate(lines):
+        if "EVOLVE-BLOCK-" in line:
+            inside = "EVOLVE-BLOCK-START" in line
+        elif inside:
+            allowed.add(number)
+    return allowed

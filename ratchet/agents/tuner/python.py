@@ -1,0 +1,157 @@
+"""Finds the numbers in Python source that look like settings."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ratchet.agents.tuner.literals import Literal, is_seed
+
+_GENERATORS = {"Random", "PCG64", "MT19937", "Philox", "SFC64", "key"}
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+LOCAL = 0.3  # the weight of a number inside a function
+
+
+@dataclass(frozen=True)
+class _Place:
+    scope: str = ""
+    lines: tuple[int, ...] = ()
+    weight: float = 1.0
+    variables: frozenset[str] = frozenset()
+
+
+_Named = Iterator[tuple[str, ast.expr, _Place]]
+
+
+def literals(text: str) -> list[Literal]:
+    text = re.sub("[\ud800-\udfff]", "_", text)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+        seeds = _seeds(tree)
+        named = list(_children(tree, _Place(variables=_variables(tree))))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    starts = [0, *(match.end() for match in re.finditer(r"\r\n?|\n", text))]
+
+    def offset(line: int, column: int) -> int:
+        start = starts[line - 1]
+        return start + len(text[start : start + column].encode()[:column].decode())  # ast counts bytes
+
+    return [
+        Literal(
+            place.scope + name,
+            offset(node.lineno, node.col_offset),
+            offset(node.end_lineno or 0, node.end_col_offset or 0),
+            tuple(starts[line - 1] for line in place.lines),
+            place.weight,
+        )
+        for name, node, place in named
+        if seeds.isdisjoint(re.findall(r"\w+", name)[-1:]) and name.partition("[")[0] not in seeds
+    ]
+
+
+def _children(node: ast.AST, place: _Place) -> _Named:
+    for child in ast.iter_child_nodes(node):
+        yield from _visit(child, place)
+
+
+def _visit(node: ast.AST, place: _Place) -> _Named:
+    if isinstance(node, ast.stmt):
+        last = () if hasattr(node, "body") else (node.end_lineno or node.lineno,)
+        place = replace(place, lines=(node.lineno, *last, *place.lines))
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            weight = min(place.weight, 0.7 if isinstance(node, ast.ClassDef) else LOCAL)
+            yield from _children(
+                node, _Place(f"{place.scope}{node.name}.", place.lines, weight, _variables(node))
+            )
+        case ast.arguments():
+            positional = zip(reversed(node.posonlyargs + node.args), reversed(node.defaults), strict=False)
+            for argument, default in (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True)):
+                yield from _value(argument.arg, default, place)
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            for target, value in zip(targets, values, strict=False):
+                yield from _assignment(target, value, place)
+        case ast.Assign(targets=[target]) | ast.AnnAssign(target=target):
+            yield from _assignment(target, node.value, place)
+        case ast.Call():
+            yield from _call(_callee(node), node, replace(place, weight=min(place.weight, 0.5)))
+        case ast.stmt() | ast.ExceptHandler() | ast.match_case() if not isinstance(node, ast.Assert):
+            yield from _children(node, place)
+
+
+def _assignment(target: ast.expr, value: ast.expr | None, place: _Place) -> _Named:
+    name = ast.unparse(target).removeprefix("self.")
+    if not name.startswith("__"):
+        yield from _value(name, value, replace(place, weight=0.0) if name in place.variables else place)
+
+
+def _value(name: str, node: ast.expr | None, place: _Place) -> _Named:
+    if node is None:
+        return
+    place = replace(place, lines=(node.lineno, *place.lines))
+    match node:
+        case ast.Constant() | ast.UnaryOp() | ast.BinOp(op=ast.Pow() | ast.LShift()):
+            yield name, node, place
+        case (
+            ast.BinOp(op=ast.Mult(), left=ast.Constant() as factor)
+            | ast.BinOp(op=ast.Mult(), right=ast.Constant() as factor)
+        ):
+            yield f"{name}'s factor", factor, replace(place, weight=place.weight / 2)
+        case ast.Tuple() | ast.List():
+            for index, item in enumerate(node.elts):
+                yield from _value(f"{name}[{index}]", item, place)
+        case ast.Dict():
+            for key, item in zip(node.keys, node.values, strict=True):
+                if isinstance(key, ast.Constant):
+                    yield from _value(f"{name}.{key.value}", item, place)
+        case ast.Call():
+            yield from _call(name, node, place)
+
+
+def _call(name: str, node: ast.Call, place: _Place) -> _Named:
+    if _is_seeding(node):
+        return
+    for keyword in node.keywords:
+        match keyword.arg, node.args:
+            case "default", [ast.Constant(value=str(flag)), *_]:
+                yield from _value(flag.lstrip("-"), keyword.value, place)
+            case "default", _:
+                yield from _value(name, keyword.value, place)
+            case str(argument), _ if _callee(node) not in ("Field", "field", "add_argument", "option"):
+                yield from _value(f"{name}.{argument}", keyword.value, place)
+
+
+def _callee(node: ast.Call) -> str:
+    return str(getattr(node.func, "attr", getattr(node.func, "id", "call")))
+
+
+def _is_seeding(node: ast.Call) -> bool:
+    return _callee(node) in _GENERATORS or is_seed(_callee(node))
+
+
+def _seeds(tree: ast.AST) -> set[str]:
+    """The names that end up in a seed, whatever they are called."""
+    sources: list[ast.AST] = []
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call() if _is_seeding(node):
+                sources += node.args
+            case ast.keyword(arg=str(name)) | ast.Assign(targets=[ast.Name(id=name)]) if is_seed(name):
+                sources.append(node.value)
+    return {name for source in sources for name in re.findall(r"[^\W\d]\w*(?![\w.(\[])", ast.unparse(source))}
+
+
+def _variables(scope: ast.AST) -> frozenset[str]:
+    """Names that are set more than once, such as counters."""
+    stores: Counter[str] = Counter()
+    nodes = list(ast.iter_child_nodes(scope))
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and not node.id.isupper():
+            stores[node.id] += 1
+        elif not isinstance(node, _SCOPES):
+            nodes.extend(ast.iter_child_nodes(node))
+    return frozenset(name for name, count in stores.items() if count > 1)

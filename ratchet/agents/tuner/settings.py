@@ -1,0 +1,81 @@
+"""Finds the numbers in YAML, TOML and JSON by their place in the text, so that the layout stays."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ratchet.agents.tuner.literals import Literal
+
+_STRING = r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*\''''
+_TOKEN = re.compile(
+    rf"(?P<comment>(?:#|//)[^\n]*|/\*.*?\*/)|(?P<time>\d[\d-]*[T ]?\d*:[\d:.+Z-]+)"
+    rf"|(?P<word>(?:{_STRING}|[\w.+-])+)(?P<key>\s*[=:])?|[\[\]{{}},\n]",
+    re.DOTALL,
+)
+
+
+@dataclass
+class _Open:
+    """A table, object or array that is being read."""
+
+    name: str
+    owners: tuple[int, ...]
+    index: int | None = None
+    key: str = ""
+
+    def item(self) -> str:
+        return _join(self.name, self.key) if self.index is None else f"{self.name}[{self.index}]"
+
+
+def _join(name: str, key: str) -> str:
+    return f"{name}.{key}" if name else key
+
+
+def bracketed(text: str, *, tables: bool) -> Iterator[Literal]:
+    """JSON, or with `tables` TOML: both nest by brackets and put a key before `:` or `=`."""
+    stack, in_header = [_Open("", ())], False
+    for token in _TOKEN.finditer(text):
+        top, word = stack[-1], re.sub("[\"']", "", token["word"] or "")
+        if token[0] == "\n" and len(stack) == 1:
+            top.key, in_header = "", False
+        elif in_header or (tables and token[0] == "[" and len(stack) == 1 and not top.key):
+            stack[0], in_header = _Open(word or top.name, (token.start(),)), True
+        elif token["key"]:
+            top.key = word
+        elif token["word"]:
+            yield Literal(top.item(), *token.span(), top.owners)
+        elif token[0] in ("[", "{") and len(stack) < 50:
+            stack.append(_Open(top.item(), (token.start(), *top.owners), 0 if token[0] == "[" else None))
+        elif token[0] in ("]", "}") and len(stack) > 1:
+            stack.pop()
+        elif token[0] == "," and top.index is not None:
+            top.index += 1
+
+
+def indented(text: str) -> list[Literal]:
+    """YAML. An aliased number is found once, at its anchor."""
+    import yaml
+
+    seen: set[int] = set()
+
+    def visit(name: str, node: yaml.Node, owners: tuple[int, ...]) -> Iterator[Literal]:
+        if id(node) in seen:
+            return
+        seen.add(id(node))
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if isinstance(key, yaml.ScalarNode):
+                    yield from visit(_join(name, key.value), value, (key.start_mark.index, *owners))
+        elif isinstance(node, yaml.SequenceNode):
+            for index, value in enumerate(node.value):
+                yield from visit(f"{name}[{index}]", value, owners)
+        elif isinstance(node, yaml.ScalarNode) and not node.style:
+            start, end = node.start_mark.index, node.end_mark.index
+            if "!" not in text[start:end] or node.tag.endswith((":int", ":float")):
+                yield Literal(name, end - len(node.value), end, owners)
+
+    try:
+        documents = yaml.compose_all(re.sub("[\ud800-\udfff]", "_", text), yaml.SafeLoader)
+        return [literal for document in documents for literal in visit("", document, ())]
+    except (yaml.YAMLError, RecursionError):
+        return []

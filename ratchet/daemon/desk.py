@@ -1,0 +1,174 @@
+"""The copies that agents work in. They are reused, since a fresh one of a large repository is slow."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from ratchet.agents.base import Exit, Launch
+from ratchet.cancel import Cancel
+from ratchet.config import Settings
+from ratchet.daemon.bench import Bench
+from ratchet.evaluation.local import LocalSlot
+from ratchet.evaluation.room import Process, Room, user_paths
+from ratchet.evaluation.slot import Job
+from ratchet.records import SYMLINK, Change, Edit, Failure, File, Outcome
+from ratchet.repo.files import FOLDER, Entry, changed, walk
+from ratchet.repo.git import Commit
+from ratchet.repo.scope import ignored
+from ratchet.sandbox import CappedLog
+
+CHANGE_BYTES, CHANGE_FILES = 20 * 2**20, 2000
+_LITTER = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store"}
+
+
+@dataclass(frozen=True)
+class Booking:
+    """Who sits at a desk."""
+
+    settings: Settings
+    experiment: int
+    parent: Commit
+    cancel: Cancel
+    spend: Callable[[float], None]
+    with_git: bool
+
+
+class _Station:
+    def __init__(self, bench: Bench, folder: Path) -> None:
+        self._bench, self._folder = bench, folder
+        self.room = Room(folder, replace(bench.site.candidate, cache=None), bench.repository)
+
+    @cached_property
+    def slot(self) -> LocalSlot:
+        return LocalSlot("desk", self._folder / "try", self._bench.site, self._bench.repository)
+
+    def close(self) -> None:
+        self.room.close()
+        if "slot" in vars(self):
+            self.slot.close()
+
+
+class Desks:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._idle: list[_Station] = []
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def book(self, booking: Booking, start: Change) -> Iterator["Desk"]:
+        with self._lock:
+            folder = self._bench.folder / f"desk-{next(self._numbers)}"
+            station = self._idle.pop() if self._idle else _Station(self._bench, folder)
+        try:
+            yield Desk(self._bench, station, booking, start)
+        finally:
+            self._idle.append(station)
+
+    def close(self) -> None:
+        for station in self._idle:
+            station.close()
+
+
+class Desk:
+    def __init__(self, bench: Bench, station: _Station, booking: Booking, start: Change) -> None:
+        self._bench, self._station, self._booking, self._start = bench, station, booking, start
+        self._room = station.room
+        self._best = bench.layout.visible(booking.parent)
+        self._files = changed(self._best, start)
+        self.path = self._room.copy.path
+        self.may_edit = bench.layout.scope.may_edit
+        self.reset()
+
+    def files(self) -> Sequence[str]:
+        return sorted(path for path, entry in self._files.items() if entry.mode != FOLDER)
+
+    def editable_files(self) -> Sequence[str]:
+        return sorted(self._files.keys() - self._bench.layout.fixed.keys())
+
+    def reset(self) -> None:
+        booking = self._booking
+        with self._bench.turns.take("agent", booking.cancel):
+            git = self._bench.private_git.entries(booking.parent.tree, self._best) if booking.with_git else {}
+            self._room.lay_out({**self._files, **git})
+
+    def change(self) -> Change:
+        edits, room = [], CHANGE_BYTES
+        for path, entry in itertools.islice(self._candidates(), CHANGE_FILES + 1):
+            before, after = self._bench.repository.read(self._best.get(path)), _read(entry, room + 1)
+            if before != after:
+                edits.append(Edit(path, before, after))
+                room -= len(after.data) if after else 0
+            if room < 0:
+                break  # the gates refuse it, so the rest need not be read
+        return tuple(sorted(edits, key=lambda edit: edit.path))
+
+    def step(self, name: Literal["build", "checks"]) -> Failure | None:
+        booking, change = self._booking, self.change()
+        if violation := self._bench.layout.scope.violation(change):
+            return Failure(Outcome.REJECTED, violation)
+        files = changed(self._best, change)
+        tree = f"{booking.parent.tree}+{hash(change)}"
+        job = Job(booking.settings, tree, files, booking.experiment, 0, checks=name == "checks", measure=False)
+        with self._bench.turns.take("agent", booking.cancel):
+            result = self._station.slot.evaluate(job, booking.cancel)
+        booking.spend(result.usd)
+        return result.failure
+
+    def launch(self, launch: Launch) -> Exit:
+        settings, stdout, stderr = self._booking.settings, CappedLog(None), CappedLog(None)
+        writable = [*settings.agent.writable, *settings.sandbox.writable]
+        process = Process(
+            launch.command,
+            {**launch.env, "RATCHET_EXPERIMENT": str(self._booking.experiment)},
+            launch.seconds,
+            stdout.write,
+            stderr.write,
+            prompt=launch.prompt,
+            writable=(*launch.home, *user_paths(writable, self._bench.site.candidate.checkout)),
+            secrets={*launch.secrets, *settings.agent.secrets, *settings.sandbox.secrets},
+            network=True,
+            nice=True,
+        )
+        with self._bench.turns.take("agent", self._booking.cancel):
+            finished = self._room.run(process, self._booking.cancel)
+        return Exit(finished.code, finished.timed_out, stdout.text(), stderr.text())
+
+    def _candidates(self) -> Iterator[tuple[str, Entry | None]]:
+        """The paths that may differ from the best tree, with what is there now."""
+        survey = self._room.copy.survey()
+        known = {*survey.altered, *(edit.path for edit in self._start)}
+        for path in sorted(known):
+            if not path.startswith(".git/"):
+                yield path, next((entry for _, entry in walk(self.path, path)), None)
+        rules = self._ignore_files() if survey.extra else {}
+        for name in survey.extra:
+            for path, entry in walk(self.path, name, skip=lambda path: self._is_litter(path, rules)):
+                if entry.mode != FOLDER and path not in known:
+                    yield path, entry
+
+    def _is_litter(self, path: str, rules: dict[str, bytes]) -> bool:
+        folder = "/" * os.path.isdir(self.path / path)
+        return bool(_LITTER & set(path.split("/"))) or self._room.is_linked(path) or ignored(path + folder, rules)
+
+    def _ignore_files(self) -> dict[str, bytes]:
+        found = ((path, entry) for path, entry in self._best.items() if f"/{path}".endswith("/.gitignore"))
+        read = self._bench.repository.read
+        return {path.removesuffix(".gitignore"): file.data for path, entry in found if (file := read(entry))}
+
+
+def _read(entry: Entry | None, limit: int) -> File | None:
+    if entry is None or entry.mode == FOLDER:
+        return None
+    if not isinstance(entry.content, Path):
+        return File(os.fsencode(entry.content), SYMLINK)
+    if not os.access(entry.content, os.R_OK):
+        entry.content.chmod(0o600)
+    with entry.content.open("rb") as file:
+        return File(file.read(min(limit, os.fstat(file.fileno()).st_size)), entry.mode)

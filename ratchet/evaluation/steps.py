@@ -1,0 +1,220 @@
+"""One evaluation: build, checks, run and score, each in a clean copy."""
+
+import os
+import re
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ratchet.cancel import Cancel
+from ratchet.config import OWN_METRICS, within
+from ratchet.errors import Outage
+from ratchet.evaluation.builds import Builds
+from ratchet.evaluation.metrics import MetricReader, Reading, Unreadable
+from ratchet.evaluation.room import Process, Room, user_paths
+from ratchet.evaluation.site import RETRY_LATER, Site
+from ratchet.evaluation.slot import Job, Result
+from ratchet.records import SYMLINK, Failure, Outcome
+from ratchet.repo.copy import Survey
+from ratchet.repo.files import Listing, empty, entry_of, remove
+from ratchet.sandbox import CappedLog, Finished
+from ratchet.text import duration, number, one_line, tail
+
+LOG_LIMIT = 200_000
+COST = "cost_usd"
+
+
+@dataclass
+class Place:
+    """The parts of a slot that last from one evaluation to the next."""
+
+    site: Site
+    candidate: Room
+    scorer: Room
+    builds: Builds
+    out: Path
+    log: Path
+    env: dict[str, str]
+    survey: Survey | None = None  # of the candidate's copy, if no process has run there since
+
+
+class _Failed(Exception):
+    def __init__(self, outcome: Outcome, reason: str, *, repairable: bool = True) -> None:
+        self.outcome, self.reason, self.repairable = outcome, reason, repairable
+
+
+class Evaluation:
+    def __init__(self, place: Place, job: Job, cancel: Cancel) -> None:
+        self._place, self._job, self._cancel = place, job, cancel
+        self._metric, self._steps = job.settings.metric, job.settings.evaluate
+        self._log = CappedLog(place.log, LOG_LIMIT)
+        self._seconds = self._usd = 0.0
+        self._rewritten: set[str] = set()
+        self._numbers: dict[str, float] = {}
+
+    def result(self) -> Result:
+        reading, failure = None, None
+        with closing(self._log):
+            try:
+                reading = self._evaluate()
+            except _Failed as failed:
+                failure = Failure(failed.outcome, failed.reason, tail(self._log.text(), 60), failed.repairable)
+            log = self._log.text()
+        value, unit = (reading.value, reading.unit) if reading else (None, "")
+        rewritten = tuple(sorted(self._rewritten - {self._metric.file}))
+        return Result(failure, value, unit, self._numbers, self._seconds, self._usd, rewritten, log)
+
+    def _evaluate(self) -> Reading | None:
+        files = self._build() if self._steps.build else self._job.files
+        for check in self._steps.checks if self._job.checks else ():
+            self._candidate_step(f"the check `{one_line(check, 60)}`", check, files, Outcome.REJECTED)
+        return self._measure(files) if self._job.measure else None
+
+    def _build(self) -> Listing:
+        place, job = self._place, self._job
+        if (outputs := place.builds.outputs(job.tree)) is None:
+            cached = place.builds.cached(job.files, tuple(self._steps.cache))
+            files = {**cached, **place.builds.dated(job.files, cached)}
+            self._candidate_step("`build`", self._steps.build or "", files)
+            outputs = place.builds.keep(job.tree, job.files, cached, place.candidate, place.survey or Survey())
+        return {**job.files, **outputs}
+
+    def _measure(self, files: Listing) -> Reading:
+        files = {path: entry for path, entry in files.items() if path != self._metric.file} if self._metric.file else files
+        finished, reader = self._candidate_step("`run`", self._steps.run, files)
+        readers, room = [reader], self._place.candidate
+        if self._steps.score:
+            room = self._place.scorer
+            readers.append(self._score(self._steps.score))
+        own = dict(zip(OWN_METRICS, (finished.wall_seconds, finished.peak_memory_mb), strict=True))
+        if self._metric.file:
+            readers.append(self._read_file(room, self._metric.file))
+        for reader in readers:
+            self._numbers |= reader.others() | _found(reader, list(self._metric.limits))
+        self._numbers |= own
+        try:
+            name = self._metric.name
+            reading = Reading(own[name], "") if name in own else readers[-1].read(name)
+        except Unreadable as error:
+            raise _Failed(Outcome.CRASHED, f"no usable {self._metric.name}: {error}") from error
+        self._check_limits(self._numbers | {name: reading.value})
+        self._numbers.pop(name, None)
+        return reading
+
+    def _score(self, command: str) -> MetricReader:
+        place = self._place
+        if stray := _stray(place.out):
+            raise _Failed(Outcome.REJECTED, f"$RATCHET_OUT/{stray} is not a plain file", repairable=False)
+        place.scorer.lay_out(place.site.fixed)
+        if self._metric.file:
+            for path in self._metric_files(place.scorer, self._metric.file):
+                remove(path)
+        try:
+            return self._step("`score`", command, place.scorer, Outcome.CRASHED)[1]
+        except _Failed as failed:
+            if _misses_candidate(tail(self._log.text()), self._job.files, place.site.fixed):
+                failed.reason += (
+                    " (`score` has no editable file, so that it never runs the candidate's code: "
+                    "let `run` write its results to $RATCHET_OUT, and `score` read them from there)"
+                )
+            raise
+
+    def _candidate_step(
+        self, name: str, command: str, files: Listing, outcome: Outcome = Outcome.CRASHED
+    ) -> tuple[Finished, MetricReader]:
+        place = self._place
+        survey, place.survey = place.survey, None
+        place.candidate.lay_out(files, survey)
+        empty(place.out)
+        try:
+            return self._step(name, command, place.candidate, outcome)
+        finally:
+            place.survey = place.candidate.copy.survey()
+            self._rewritten.update(path for path in place.survey.altered if path in place.site.fixed)
+
+    def _step(self, name: str, command: str, room: Room, outcome: Outcome) -> tuple[Finished, MetricReader]:
+        job, sandbox, reader = self._job, self._job.settings.sandbox, self._reader()
+
+        def output(chunk: bytes) -> None:
+            self._log.write(chunk)
+            reader.feed(chunk)
+
+        env = self._steps.env | self._place.env
+        env |= {"RATCHET_SEED": str(job.seed), "RATCHET_OUT": str(self._place.out)}
+        env |= {"RATCHET_SPLIT": job.split, "RATCHET_EXPERIMENT": str(job.experiment)}
+        writable = (self._place.out, *user_paths(sandbox.writable, self._place.site.candidate.checkout))
+        process = Process(
+            command, env, self._steps.timeout, output, writable=writable, secrets=sandbox.secrets, network=sandbox.network
+        )
+        finished = room.run(process, self._cancel)
+        self._seconds += finished.wall_seconds
+        self._usd += max(0.0, _found(reader, [COST]).get(COST, 0.0))
+        self._raise_for(finished, name, outcome)
+        return finished, reader
+
+    def _raise_for(self, finished: Finished, name: str, outcome: Outcome) -> None:
+        if finished.slept:
+            raise Outage("the machine slept during an evaluation", retry_after=0)
+        if finished.timed_out:
+            raise _Failed(Outcome.CRASHED, f"{name} timed out after {duration(self._steps.timeout)}")
+        if finished.code == RETRY_LATER:
+            raise Outage(f"{name} exited with {RETRY_LATER}")
+        if finished.code:
+            last = one_line(tail(self._log.text(), 1), 160)
+            raise _Failed(outcome, f"{name} exited with {finished.code}" + (f": {last}" if last else ""))
+
+    def _reader(self) -> MetricReader:
+        return MetricReader([self._metric.name, *self._metric.limits, COST], self._metric.pattern)
+
+    def _metric_files(self, room: Room, name: str) -> list[Path]:
+        """Where the metric's file may be: in the step's copy, or in $RATCHET_OUT."""
+        name = name.removeprefix("$RATCHET_OUT/")
+        folders = (room.copy.path, self._place.out)
+        return [folder / name for folder in folders if (folder / name).resolve().is_relative_to(folder)]
+
+    def _read_file(self, room: Room, name: str) -> MetricReader:
+        path = next((path for path in self._metric_files(room, name) if path.is_file()), None)
+        if path is None:
+            raise _Failed(Outcome.CRASHED, f"no usable {self._metric.name}: the steps did not write {name}")
+        reader = self._reader()
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                reader.feed(chunk)
+        self._usd = self._usd or max(0.0, _found(reader, [COST]).get(COST, 0.0))
+        return reader
+
+    def _check_limits(self, numbers: dict[str, float]) -> None:
+        for name, limit in self._metric.limits.items():
+            if name not in numbers:
+                raise _Failed(Outcome.REJECTED, f"{name} has a limit but was not reported", repairable=False)
+            if not within(numbers[name], limit):
+                reason = f"{name} was {number(numbers[name])}, and its limit is {limit.strip()}"
+                raise _Failed(Outcome.REJECTED, reason, repairable=False)
+
+
+def _found(reader: MetricReader, names: list[str]) -> dict[str, float]:
+    numbers = {}
+    for name in names:
+        with suppress(Unreadable):
+            numbers[name] = reader.read(name).value
+    return numbers
+
+
+def _stray(out: Path) -> str | None:
+    """A link, pipe or device that would lead `score` out of $RATCHET_OUT, or a folder that could hide one."""
+    if out.is_symlink() or not os.access(out, os.R_OK | os.X_OK):
+        return "."
+    for folder, folders, files in os.walk(out):
+        for path in (Path(folder, name) for name in (*folders, *files)):
+            entry = entry_of(path)
+            leaves = entry and entry.mode == SYMLINK and not Path(os.path.realpath(path)).is_relative_to(out)
+            if entry is None or leaves or (path.is_dir() and not os.access(path, os.R_OK | os.X_OK)):
+                return str(path.relative_to(out))
+    return None
+
+
+def _misses_candidate(log: str, files: Listing, fixed: Listing) -> bool:
+    """Whether a failure of `score` looks like a try to import or open an editable file."""
+    names = {part.partition(".")[0] for path in files if path not in fixed for part in path.split("/")}
+    lines = re.findall(r".*(?:No module named|cannot import|No such file|Cannot find module|Can't get attribute).*", log)
+    return any("Can't get attribute" in line or names & set(re.findall(r"[\w-]+", line)) for line in lines)

@@ -1,0 +1,150 @@
+"""A folder that is made to match a listing again and again, by rewriting only what differs.
+
+Git is never run in it, so nothing that a step leaves there (attributes, a `.git`, a forged time) has a say.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+import stat
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from ratchet.records import EXECUTABLE, SYMLINK
+from ratchet.repo.files import FOLDER, Blobs, Entry, Listing, empty, remove
+
+# The inode's change time, which no process can set. The size and the mode catch what it is too coarse for.
+Stamp = tuple[int, int, int]
+_COARSEST_CLOCK_NS = 2 * 10**9
+
+
+@dataclass(frozen=True)
+class Survey:
+    altered: tuple[str, ...] = ()  # files of the listing that were changed or removed
+    extra: tuple[str, ...] = ()  # the topmost new files and folders
+    touched: tuple[str, ...] = ()  # files that were written, but hold what they held
+
+
+class Copy:
+    def __init__(self, path: Path, blobs: Blobs) -> None:
+        self.path = empty(path)
+        self._blobs = blobs
+        self._files: dict[str, Entry] = {}
+        self._folders: set[str] = set()
+        self._digests: dict[str, bytes] = {}
+        self._stamps: dict[str, Stamp] = {}
+        # A second write within one tick of the file system's clock leaves a stamp as it was.
+        self._young: dict[str, Stamp] = {}
+        self._folder_mode = self.path.stat().st_mode
+
+    def survey(self) -> Survey:
+        """What has happened here since the last `sync`."""
+        suspects, extra, seen = self._scan()
+        altered = [] if len(seen) == len(self._files) else list(self._files.keys() - seen)
+        touched = []
+        settled = time.time_ns() - _COARSEST_CLOCK_NS
+        for name, stamp in suspects:
+            known = self._young.get(name) or self._stamps[name]
+            if stamp[1:] != known[1:] or self._digest(name) != self._digests[name]:
+                altered.append(name)
+            elif stamp != known:
+                touched.append(name)
+            elif stamp[0] < settled:
+                self._stamps[name] = self._young.pop(name)
+        return Survey(tuple(sorted(altered)), tuple(sorted(extra)), tuple(touched))
+
+    def sync(self, listing: Listing, survey: Survey | None = None) -> None:
+        """Pass a `survey` only if nothing can have written here since it was made."""
+        survey = survey or self.survey()
+        files = self._files
+        stale = [name for name, entry in files.items() if listing.get(name) != entry]
+        for name in (*survey.extra, *survey.altered, *survey.touched, *stale):
+            self._delete(name)
+        missing = [name for name in listing if name not in files]
+        if set(missing) != set(stale):
+            self._make_folders(listing)
+        for name in missing:
+            self._write(name, listing[name])
+
+    def _scan(self) -> tuple[list[tuple[str, Stamp]], list[str], set[str]]:
+        suspects, extra, seen = [], [], set()
+        stamps, files, prefixes = self._stamps, self._files, [""]
+        while prefixes:
+            prefix = prefixes.pop()
+            folder = self._open(f"{self.path}/{prefix}")
+            with os.scandir(folder) as items:
+                for item in items:
+                    name = prefix + item.name
+                    if name in self._folders and item.is_dir(follow_symlinks=False):
+                        prefixes.append(name + "/")
+                        if name in files:
+                            seen.add(name)
+                    elif name in files and name not in self._folders:
+                        seen.add(name)
+                        found = item.stat(follow_symlinks=False)
+                        if (stamp := (found.st_ctime_ns, found.st_size, found.st_mode)) != stamps.get(name):
+                            suspects.append((name, stamp))
+                    else:
+                        extra.append(name)
+            os.close(folder)
+        return suspects, extra, seen
+
+    def _open(self, folder: str) -> int:
+        if not os.path.isdir(folder) or os.path.islink(folder.rstrip("/")):
+            empty(Path(folder))
+        if os.stat(folder).st_mode != self._folder_mode:
+            os.chmod(folder, stat.S_IMODE(self._folder_mode))
+        return os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+
+    def _delete(self, name: str) -> None:
+        # A folder that a step replaced with a link is `extra`, and so is gone before the files below it.
+        remove(self.path / name)
+        for known in (self._files, self._digests, self._stamps, self._young):
+            known.pop(name, None)
+
+    def _make_folders(self, listing: Listing) -> None:
+        folders = {name if entry.mode == FOLDER else name.rpartition("/")[0] for name, entry in listing.items()}
+        for name in list(folders):
+            while (name := name.rpartition("/")[0]) not in folders:
+                folders.add(name)
+        folders.discard("")
+        for name in self._folders - folders:
+            remove(self.path / name)
+        self._folders = folders
+
+    def _write(self, name: str, entry: Entry) -> None:
+        path = self.path / name
+        (path if entry.mode == FOLDER else path.parent).mkdir(parents=True, exist_ok=True)
+        if entry.mode == SYMLINK:
+            self._fill(entry, target := io.BytesIO())
+            os.symlink(target.getvalue(), path)
+        elif entry.mode != FOLDER:
+            mode = 0o777 if entry.mode == EXECUTABLE else 0o666
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+                self._fill(entry, file)
+            if entry.mtime_ns:
+                os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns))
+        self._files[name] = entry
+        if entry.mode != FOLDER:
+            found = path.lstat()
+            self._young[name] = (found.st_ctime_ns, found.st_size, found.st_mode)
+            self._digests[name] = self._digest(name)
+
+    def _fill(self, entry: Entry, file: BinaryIO) -> None:
+        if isinstance(entry.content, bytes):
+            file.write(entry.content)
+        elif isinstance(entry.content, str):
+            self._blobs.copy(entry.content, file)
+        else:
+            with entry.content.open("rb") as source:
+                shutil.copyfileobj(source, file)
+
+    def _digest(self, name: str) -> bytes:
+        path = f"{self.path}/{name}"
+        if os.path.islink(path):
+            return os.fsencode(os.readlink(path))
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.file_digest(file, "sha256").digest()

@@ -1,0 +1,68 @@
+"""The `.git` of a command agent's desk: one commit, and no object that the agent may not see."""
+
+import os
+import tempfile
+import threading
+from pathlib import Path
+
+from ratchet.records import REGULAR
+from ratchet.repo.files import Entry, Listing, empty, remove
+from ratchet.repo.git import Repository, commit_header, data_block, quoted
+
+_CONFIG = b"[core]\nrepositoryformatversion = 0\n[user]\nname = agent\nemail = agent@localhost\n[commit]\ngpgsign = false\n"
+_FRAME = {"HEAD": b"ref: refs/heads/main\n", "config": _CONFIG}
+
+
+class PrivateGit:
+    """It is part of the desk's listing, so resetting the desk resets it too."""
+
+    def __init__(self, repository: Repository, folder: Path) -> None:
+        self._repository = repository
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._first: tuple[Listing, str, Listing] | None = None
+        self._latest: tuple[str, Listing] = ("", {})
+
+    def entries(self, tree: str, files: Listing) -> Listing:
+        with self._lock:
+            if self._latest[0] != tree:
+                blobs = {path: entry for path, entry in files.items() if isinstance(entry.content, str)}
+                self._latest = (tree, self._entries(blobs))
+            return self._latest[1]
+
+    def _entries(self, files: Listing) -> Listing:
+        """The first tree is packed whole. Each later one is a small pack beside it."""
+        folder = empty(self._folder / ("later" if self._first else "first"))
+        (folder / "refs").mkdir()
+        (folder / "objects" / "info").mkdir(parents=True)
+        for name, content in _FRAME.items():
+            (folder / name).write_bytes(content)
+        if self._first:
+            (folder / "objects/info/alternates").write_bytes(os.fsencode(self._folder / "first/objects"))
+        tree = self._commit(folder, files)
+        self._repository.run(f"--git-dir={folder}", "-c", "core.splitIndex=false", "read-tree", "main")
+        small = (*_FRAME, "index", "refs/heads/main")
+        entries = {f".git/{name}": Entry(REGULAR, (folder / name).read_bytes()) for name in small}
+        packs = {
+            f".git/objects/pack/{pack.name}": Entry(REGULAR, pack.read_bytes() if self._first else pack)
+            for pack in folder.glob("objects/pack/*")
+        }
+        if self._first:
+            remove(folder)
+        self._first = self._first or (files, tree, packs)
+        return {**entries, **self._first[2], **packs}
+
+    def _commit(self, folder: Path, files: Listing) -> str:
+        before, tree, _ = self._first or ({}, "", {})
+        with tempfile.TemporaryFile(dir=folder) as stream:
+            stream.write(commit_header("refs/heads/main", "The best so far\n"))
+            stream.write(f'M 040000 {tree} ""\n'.encode() if tree else b"")
+            stream.writelines(b"D %b\n" % quoted(path) for path in before.keys() - files.keys())
+            for path, entry in files.items():
+                if before.get(path) != entry and (file := self._repository.read(entry)):
+                    stream.write(b"M %o inline %b\n%b" % (file.mode, quoted(path), data_block(file.data)))
+            stream.write(b'\nls :1 ""\n')
+            stream.seek(0)
+            quickly = ("-c", "fastimport.unpackLimit=0", "-c", "pack.compression=1", "-c", "core.fsync=none")
+            answer = self._repository.run(f"--git-dir={folder}", *quickly, "fast-import", "--quiet", stdin=stream)
+        return answer.split()[2].decode()

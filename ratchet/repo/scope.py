@@ -1,0 +1,106 @@
+"""Which paths an agent may change, and which it may not even see."""
+
+import glob
+import os
+import sysconfig
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from ratchet.config import Settings
+from ratchet.errors import SetupError
+from ratchet.project import Project
+from ratchet.records import SYMLINK, Change
+from ratchet.repo.files import below
+
+_GIT_FILES = {".git", ".gitattributes", ".gitmodules", ".lfsconfig"}
+_NEVER_SEARCHED = {".git", "node_modules"}
+
+
+class Scope:
+    def __init__(self, project: Project, settings: Settings, fixed: Iterable[str] = ()) -> None:
+        """`fixed` names further files and folders that no pattern makes editable."""
+        root = project.root
+        prompts = (role.prompt for role in settings.team.roles.values() if role.prompt)
+        own = (project.settings_file, project.runs, root / "ratchet.toml", root / settings.program, *prompts)
+        self._fixed = (*fixed, *settings.link, *filter(None, (inside(root, root / path) for path in own)))
+        self.outside = _absolute(settings.hidden)
+        within = [f"/{glob.escape(name)}" for path in self.outside if (name := inside(root, path))]
+        self._editable = _patterns("editable", settings.editable)
+        self._hidden = _patterns("hidden", [*settings.hidden, *within])
+
+    def is_hidden(self, path: str) -> bool:
+        """A folder's path ends with a slash."""
+        return self._hidden.match_file(path)
+
+    def may_edit(self, path: str) -> bool:
+        parts = path.lower().split("/")
+        return (
+            self._editable.match_file(path)
+            and not _GIT_FILES.intersection(parts)
+            and not {"", ".", ".."}.intersection(parts)
+            and not below(path, self._fixed)
+            and not self.is_hidden(path)
+        )
+
+    def violation(self, change: Change) -> str | None:
+        if outside := [edit.path for edit in change if not self.may_edit(edit.path)]:
+            more = f" and {len(outside) - 5} more" if len(outside) > 5 else ""
+            return f"it changes {', '.join(outside[:5])}{more}, outside `editable`"
+        if link := next((edit.path for edit in change if edit.after and edit.after.mode == SYMLINK), None):
+            return f"it makes {link} a symbolic link, which could lead outside `editable`"
+        return None
+
+    def find_hidden(self, root: Path, name: str = "", skip: tuple[str, ...] = ()) -> Iterator[str]:
+        """The topmost hidden files and folders on disk, at or below `name`."""
+        if not self._hidden.patterns or name in skip:
+            return
+        path = root / name
+        if name and self.is_hidden(name + "/" * path.is_dir()):
+            yield name
+        elif os.access(path, os.R_OK) and path.is_dir() and not (path / "pyvenv.cfg").exists():
+            for item in list(os.scandir(path)):
+                child = f"{name}/{item.name}".lstrip("/")
+                if item.is_dir(follow_symlinks=False) and item.name not in _NEVER_SEARCHED:
+                    yield from self.find_hidden(root, child, skip)
+                elif child not in skip and self.is_hidden(child + "/" * item.is_dir()):
+                    yield child
+
+
+def inside(root: Path, path: Path) -> str | None:
+    """The path's name in the checkout, if it lies there."""
+    for spelling in (Path(os.path.normpath(path)), path.resolve()):
+        if spelling != root and spelling.is_relative_to(root):
+            return spelling.relative_to(root).as_posix()
+    return None
+
+
+def ignored(path: str, rules: dict[str, bytes]) -> bool:
+    """`rules` has the content of each `.gitignore`, by its folder's prefix. The deepest with a say decides."""
+    for prefix in sorted((prefix for prefix in rules if path.startswith(prefix)), reverse=True):
+        verdict = _ignore_file(rules[prefix]).check_file(path.removeprefix(prefix)).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+@lru_cache(maxsize=256)
+def _ignore_file(content: bytes) -> GitIgnoreSpec:
+    lines = content.decode("utf-8-sig", "replace").splitlines()
+    return GitIgnoreSpec.from_lines(line for line in lines if not line.endswith("\\") and line.strip() != "!")
+
+
+def _patterns(key: str, patterns: list[str]) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(p.removeprefix(".") if p.startswith("./") else p for p in patterns)
+    except ValueError as error:
+        raise SetupError(f"`{key}`: {error}. Write patterns as in .gitignore.") from error
+
+
+def _absolute(patterns: list[str]) -> tuple[Path, ...]:
+    stdlib = glob.escape(sysconfig.get_path("stdlib"))
+    expanded = (os.path.expanduser(pattern.replace("$RATCHET_STDLIB", stdlib)) for pattern in patterns)
+    # `/data` alone is the repository's own data folder, as in .gitignore, unless it exists on the machine too.
+    return tuple(Path(path) for pattern in expanded if os.path.isabs(pattern) for path in glob.glob(pattern))

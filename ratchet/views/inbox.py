@@ -1,0 +1,75 @@
+"""What waits for a person, and the suggestions that wait for an agent."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlmodel import col
+
+from ratchet.project import Project
+from ratchet.store import Store
+from ratchet.store.tables import Experiment, Question, Suggestion
+from ratchet.views.terminal import Sheet
+from ratchet.views.wording import clock, moment
+
+
+@dataclass(frozen=True)
+class Asked:
+    id: int  # the experiment's, by which it is answered
+    approval: bool
+    text: str
+    hypothesis: str
+    assumptions: tuple[str, ...]
+    questions: tuple[str, ...]
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Suggested:
+    text: str
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Inbox:
+    run: str
+    questions: tuple[Asked, ...]
+    suggestions: tuple[Suggested, ...]
+
+
+def read_inbox(project: Project, name: str | None) -> Inbox:
+    with Store(project.database) as store:
+        run = store.run(name).name
+        queued = store.rows(Suggestion, run, col(Suggestion.experiment).is_(None))
+        return Inbox(run, open_questions(store, run), tuple(Suggested(s.text, moment(s.at)) for s in queued))
+
+
+def open_questions(store: Store, run: str) -> tuple[Asked, ...]:
+    return tuple(_asked(store, row) for row in store.rows(Question, run, col(Question.answer).is_(None)))
+
+
+def _asked(store: Store, row: Question) -> Asked:
+    experiment = store.session.get(Experiment, (row.run, row.experiment))
+    hypothesis = experiment.hypothesis if experiment else ""
+    lists = tuple(row.assumptions), tuple(row.questions)
+    return Asked(row.experiment, row.approval, row.text, hypothesis, *lists, moment(row.at))
+
+
+def write_inbox(inbox: Inbox) -> Sheet:
+    sheet = Sheet()
+    if not inbox.questions:
+        sheet.say("Nothing waits for you.")
+    for asked in inbox.questions:
+        if sheet.lines:
+            sheet.line()
+        wants = "waits for approval" if asked.approval else "has a question"
+        sheet.line((f"Experiment {asked.id} {wants}", "bold"), (f" since {clock(asked.at)}", "dim"))
+        sheet.field("Hypothesis", asked.hypothesis if asked.hypothesis not in asked.text else "")
+        sheet.field("Proposal" if asked.approval else "Question", *asked.text.splitlines())
+        sheet.field("Assumes", *asked.assumptions)
+        sheet.field("Asks", *asked.questions)
+        sheet.field("Answer", (f"`ratchet approve {asked.id}` or `ratchet reject {asked.id} [TEXT]`", "cyan"))
+    if inbox.suggestions:
+        sheet.heading("Suggestions for the next proposals")
+    for suggested in inbox.suggestions:
+        sheet.say(f"{clock(suggested.at)}  {suggested.text}")
+    return sheet

@@ -1,0 +1,151 @@
+"""A run's experiments, one line each."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlmodel import col, select
+
+from ratchet.project import Project
+from ratchet.records import Outcome
+from ratchet.store import Store
+from ratchet.store.tables import Experiment, Measurement, Run
+from ratchet.text import number, one_line
+from ratchet.views.runs import ALIVE, state_of
+from ratchet.views.terminal import Cell, Sheet
+from ratchet.views.wording import gain, moment
+
+DECIDING = ("baseline", "candidate")
+OUTCOME_STYLES = {
+    "baseline": "bold",
+    "kept": "bold green",
+    "crashed": "red",
+    "rejected": "yellow",
+    "running": "cyan",
+    "waiting": "cyan",
+}
+
+
+@dataclass(frozen=True)
+class Measured:
+    seed: int
+    value: float | None
+    seconds: float
+    purpose: str
+    slot: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    outcome: str
+    reason: str
+    hypothesis: str
+    value: float | None
+    gain: float | None
+    gain_error: float | None
+    commit: str | None
+    parent: str | None
+    route: str | None
+    method: str | None
+    simplification: bool
+    near_miss: bool
+    parts: tuple[int, ...]
+    numbers: dict[str, float]
+    measurements: tuple[Measured, ...]  # those that decided it
+    seconds: float
+    usd: float | None
+    started_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def labels(self) -> list[str]:
+        bundle = f"bundle of {', '.join(map(str, self.parts))}"
+        marks = {"simplification": self.simplification, "near miss": self.near_miss, bundle: self.parts}
+        return [label for label, applies in marks.items() if applies]
+
+    @property
+    def title(self) -> str:
+        return one_line(self.hypothesis or self.reason, 1000)
+
+
+def read_log(project: Project, name: str | None, outcomes: Sequence[str] = ()) -> list[Entry]:
+    with Store(project.database) as store:
+        run = store.run(name)
+        state = state_of(project, store, run)
+        return entries(store, run, state, store.experiments(run.name, *map(Outcome, outcomes)))
+
+
+def entries(store: Store, run: Run, state: str, experiments: Sequence[Experiment]) -> list[Entry]:
+    """The experiments are in order of id."""
+    if not experiments:
+        return []
+    query = select(Measurement).where(
+        Measurement.run == run.name,
+        col(Measurement.experiment).between(experiments[0].id, experiments[-1].id),
+        col(Measurement.purpose).in_(DECIDING),
+    )
+    by_tree: dict[tuple[int, str | None], list[Measured]] = defaultdict(list)
+    for row in sorted(store.session.exec(query), key=lambda row: row.id or 0):
+        by_tree[row.experiment, row.tree].append(measured(row))
+    return [_entry(row, state, by_tree[row.id, row.tree]) for row in experiments]
+
+
+def measured(row: Measurement) -> Measured:
+    return Measured(row.seed, row.value, row.seconds, row.purpose, row.slot)
+
+
+def _entry(row: Experiment, state: str, measurements: list[Measured]) -> Entry:
+    cut_off = row.outcome == Outcome.RUNNING and state not in ALIVE
+    return Entry(
+        id=row.id,
+        outcome=row.outcome,
+        reason="cut off: the daemon is not running" if cut_off else row.reason,
+        hypothesis=row.hypothesis,
+        value=row.value,
+        gain=row.gain,
+        gain_error=row.gain_error,
+        commit=row.commit,
+        parent=row.parent,
+        route=row.route,
+        method=row.method,
+        simplification=row.simplification,
+        near_miss=row.near_miss,
+        parts=tuple(row.parts),
+        numbers=row.numbers,
+        measurements=tuple(measurements),
+        seconds=row.seconds,
+        usd=row.usd,
+        started_at=moment(row.started_at),
+        finished_at=moment(row.finished_at) if row.finished_at else None,
+    )
+
+
+def write_log(log: Sequence[Entry]) -> Sheet:
+    sheet = Sheet()
+    if log:
+        tabulate(sheet, log)
+    else:
+        sheet.say("No experiments to show.")
+    return sheet
+
+
+def tabulate(sheet: Sheet, log: Sequence[Entry]) -> None:
+    rows = [[(title, "dim") for title in ("id", "outcome", "value", "gain", "hypothesis")], *map(_row, log)]
+    if sheet.width and sheet.width < 70:
+        sheet.table([[*row[:3], row[4]] for row in rows], "><><")
+    else:
+        sheet.table(rows, "><>><")
+
+
+def _row(entry: Entry) -> Sequence[Cell]:
+    labels = "".join(f"({label}) " for label in entry.labels)
+    explained = entry.hypothesis and entry.reason and entry.value is None
+    return [
+        str(entry.id),
+        (entry.outcome, OUTCOME_STYLES.get(entry.outcome, "")),
+        number(entry.value),
+        gain(entry.gain),
+        labels + entry.title + (f" ({one_line(entry.reason)})" if explained else ""),
+    ]

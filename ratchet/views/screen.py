@@ -1,0 +1,177 @@
+"""The status on one screen."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from ratchet.text import duration, number, one_line
+from ratchet.views.log import tabulate
+from ratchet.views.runs import ALIVE, STATE_STYLES
+from ratchet.views.status import Status, Verified
+from ratchet.views.terminal import LABEL, Cell, Sheet
+from ratchet.views.wording import clock, counted, dollars, movement, tally
+
+HEIGHT = 23  # and the shell's prompt makes 24
+CHART_ROWS = 3
+DOING_ROWS = 3
+REFRESH = 1.0
+_BARS = " ▁▂▃▄▅▆▇█"
+_REQUESTS = {"pause": "asked to pause", "stop": "stopping after the work in hand", "now": "stopping now"}
+
+
+def write_status(status: Status) -> Sheet:
+    sheet = Sheet(fit=True)
+    sheet.line((status.run, "bold"), "  ", *_headline(status), cut=True)
+    sheet.field("Why", status.why if status.branch and status.state != "blocked" else "")
+    sheet.field("Now", *_now(status), cut=True)
+    sheet.field("Best", (progress(status), "bold" if status.counts["kept"] else ""))
+    sheet.field("Evidence", *_evidence(status))
+    sheet.field("Weakness", *((weakness, "yellow") for weakness in status.weaknesses))
+    sheet.field("Outcomes", tally(status.counts))
+    sheet.field("Spent", _spent(status) if status.branch else "")
+    sheet.field("Guard", f"{clock(status.guard_at)} {status.guard}" if status.guard_at else "")
+    sheet.field("Needs you", *(_needs(status) if status.needs_you else ["no"]))
+    if status.outputs:
+        path = min(status.outputs, os.path.relpath(status.outputs), key=len)
+        sheet.line(("Outputs".ljust(LABEL), "dim"), path)
+    _write_history(sheet, status)
+    return sheet
+
+
+def watch(read: Callable[[], Status]) -> None:
+    """Redraws until Ctrl-C, and then leaves the last status on the screen."""
+    from rich.live import Live
+    from rich.text import Text
+
+    sheet = write_status(read())
+    try:
+        with Live(console=sheet.console, screen=True, auto_refresh=False, redirect_stdout=False) as live:
+            while True:
+                live.update(Text("\n").join(sheet.lines), refresh=True)
+                time.sleep(REFRESH)
+                sheet = write_status(read())
+    finally:
+        sheet.print()
+
+
+def progress(status: Status) -> str:
+    if status.best is None:
+        return f"no value of {status.metric} yet"
+    best = f"{status.metric} {number(status.best)}{status.unit and ' '}{status.unit}"
+    if status.baseline is None:
+        return f"{best} (experiment {status.best_experiment})"
+    if not status.counts["kept"]:
+        return f"{best}, the baseline; nothing is kept{' yet' * (status.state in ALIVE)}"
+    change = movement(status.baseline, status.best)
+    return f"{best}, {change} than {number(status.baseline)} (experiment {status.best_experiment})".replace(
+        "unchanged than", "the same as"
+    )
+
+
+def set_up(status: Status) -> str:
+    confinement = "unconfined" if status.sandbox == "none" else f"confined by {status.sandbox}"
+    noise = [] if status.noise is None else [f"noise sd {status.noise:.2g}" if status.noise else "no noise"]
+    return ", ".join([f"{status.protection} metric", confinement, *noise])
+
+
+def _headline(status: Status) -> list[Cell]:
+    if status.branch is None:
+        return ["imported log"]
+    state = (status.state, f"bold {STATE_STYLES.get(status.state, '')}")
+    since = (
+        f"since {clock(status.started_at)}" if status.state == "running" else f"at {clock(status.updated_at)}"
+    )
+    when = f", last heard {since}" if status.state == "dead" else f" {since}"
+    return [state, when, (f"  {status.branch}  {status.agent}".rstrip(), "dim")]
+
+
+def _now(status: Status) -> Iterator[str]:
+    if status.request and (status.request, status.state) != ("pause", "paused"):
+        yield _REQUESTS.get(status.request, status.request)
+    yield status.activity
+    shown = status.doing if len(status.doing) <= DOING_ROWS else status.doing[: DOING_ROWS - 1]
+    for doing in shown:
+        yield f"#{doing.id} " + ": ".join(filter(None, (doing.reason or doing.outcome, doing.hypothesis)))
+    if shown != status.doing:
+        yield f"and {len(status.doing) - len(shown)} more in flight"
+    if status.state == "running" and not status.activity and not status.doing:
+        yield "between experiments"
+
+
+def _evidence(status: Status) -> Iterator[Cell]:
+    if status.branch is None:
+        yield "imported numbers, which ratchet did not measure"
+        return
+    yield from map(_verdict, status.verified)
+    if status.counts["kept"] and not status.verified:
+        yield (
+            "not verified yet: the run ends with that"
+            if status.state in ALIVE
+            else (
+                "not verified: run `ratchet verify`",
+                "yellow",
+            )
+        )
+    yield set_up(status)
+
+
+def _verdict(verified: Verified) -> Cell:
+    if not verified.holds:
+        return f"THE GAIN DOES NOT HOLD. {verified.summary}", "bold red"
+    return verified.summary, "green" if verified.clear else "yellow"
+
+
+def _spent(status: Status) -> str:
+    total, budget = "cost unknown" if status.usd is None else dollars(status.usd), status.budget
+    if budget is None:
+        return total
+    experiments = counted(budget.spent_experiments, "experiment")
+    if budget.experiments is not None:
+        experiments = f"{budget.spent_experiments:,} of {counted(budget.experiments, 'experiment')}"
+    seconds = duration(budget.spent_seconds) + (f" of {duration(budget.seconds)}" if budget.seconds else "")
+    seconds += f", until {clock(budget.deadline)} {budget.deadline:%Z}" if budget.deadline else ""
+    usd = total if status.usd is None else dollars(budget.spent_usd)
+    usd += "" if budget.usd is None else f" of {dollars(budget.usd)}"
+    earlier = status.usd is not None and status.usd - budget.spent_usd >= 0.01
+    return f"{experiments}, {seconds}, {usd}" + (f" ({total} in all)" if earlier else "")
+
+
+def _needs(status: Status) -> list[Cell]:
+    needs = list(status.warnings)
+    if status.state == "dead":
+        needs.insert(0, "The daemon was killed. `ratchet run` goes on where it stopped.")
+    if status.state == "blocked":
+        needs.insert(0, status.why or "The run is blocked.")
+    if len(status.questions) == 1:
+        (asked,) = status.questions
+        needs.append(
+            f"#{asked.id} {'waits for approval' if asked.approval else 'asks'}: {one_line(asked.text, 100)}"
+        )
+        needs.append(f"See `ratchet inbox`; `ratchet approve {asked.id}` or `ratchet reject {asked.id}`.")
+    elif status.questions:
+        needs.append(f"{len(status.questions)} questions wait for you: see `ratchet inbox`.")
+    return [(need, "bold yellow") for need in needs]
+
+
+def _write_history(sheet: Sheet, status: Status) -> None:
+    """The chart and the latest experiments take the room that is left."""
+    height = max(sheet.console.height - 1, HEIGHT) if sheet.console.is_terminal else HEIGHT
+    if len(set(status.trend)) > 1 and height - len(sheet.lines) >= CHART_ROWS + 5:
+        sheet.line()
+        _write_chart(sheet, status.trend)
+    if status.latest:
+        sheet.line()
+        tabulate(sheet, status.latest[-max(height - len(sheet.lines) - 1, 1) :])
+
+
+def _write_chart(sheet: Sheet, trend: tuple[float, ...]) -> None:
+    low, high = min(trend), max(trend)
+    labels = [number(high), *[""] * (CHART_ROWS - 2), number(low)]
+    margin = max(LABEL - 2, *map(len, labels))
+    columns = max(min((sheet.width or 0) - margin - 2, 60, 4 * len(trend)), 2)
+    values = [trend[round(at * (len(trend) - 1) / (columns - 1))] for at in range(columns)]
+    eighths = [1 + round((8 * CHART_ROWS - 1) * ((v / 2 - low / 2) / (high / 2 - low / 2))) for v in values]
+    for row, label in enumerate(labels):
+        floor = 8 * (CHART_ROWS - 1 - row)
+        bars = "".join(_BARS[min(max(height - floor, 0), 8)] for height in eighths).rstrip()
+        sheet.line((f"{label:>{margin}} {'┤' if label else '│'}", "dim"), (bars, "green"), cut=True)

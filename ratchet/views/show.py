@@ -1,0 +1,162 @@
+"""All that is known about one experiment."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlmodel import SQLModel, col
+
+from ratchet.errors import SetupError
+from ratchet.project import Project
+from ratchet.store import Store
+from ratchet.store.tables import Call, Event, Experiment, Measurement, Turn
+from ratchet.text import duration, number, one_line, tail
+from ratchet.views import diffs
+from ratchet.views.log import OUTCOME_STYLES, Entry, Measured, entries, measured
+from ratchet.views.runs import state_of
+from ratchet.views.terminal import Cell, Sheet
+from ratchet.views.wording import clock, counted, dollars, gain, moment
+
+_OTHER_PURPOSES = ("incumbent", "drift", "choice")
+_DIFF_STYLES = {"file": "bold", "place": "cyan", "added": "green", "removed": "red", "same": ""}
+
+
+@dataclass(frozen=True)
+class Noted:
+    at: datetime
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Detail(Entry):
+    run: str
+    metric: str
+    other_measurements: tuple[Measured, ...]
+    plan: dict[str, Any]
+    diff: str | None  # None when there is no commit of its own, or git does not have it
+    log: str  # its end
+    log_file: str | None
+    outputs: str | None
+    events: tuple[Noted, ...]
+    turns: tuple[dict[str, Any], ...] | None  # rows of Turn and of Call, with --trace
+    calls: tuple[dict[str, Any], ...] | None
+
+
+def read_detail(project: Project, name: str | None, id: int, trace: bool) -> Detail:
+    with Store(project.database) as store:
+        run = store.run(name)
+        state = state_of(project, store, run)
+        found = store.rows(Experiment, run.name, Experiment.id == id) if id < 2**63 else []
+        if not found:
+            raise SetupError(f"The run {run.name} has no experiment {id}. `ratchet log` lists them.")
+        (entry,), folder = entries(store, run, state, found), project.folder(run.name)
+        others = (Measurement.experiment == id, col(Measurement.purpose).in_(_OTHER_PURPOSES))
+        events = store.rows(Event, run.name, Event.experiment == id, last=20)
+        commit = entry.commit if run.base and id else None
+        return Detail(
+            **vars(entry),
+            run=run.name,
+            metric=run.metric,
+            other_measurements=tuple(map(measured, store.rows(Measurement, run.name, *others))),
+            plan=found[0].plan,
+            diff=diffs.read_diffs(project, [commit]).get(commit) if commit else None,
+            log=tail(folder.read_log(id)),
+            log_file=str(folder.log(id)) if folder.log(id).exists() else None,
+            outputs=str(folder.outputs(id)) if folder.outputs(id).exists() else None,
+            events=tuple(Noted(moment(event.at), event.kind, event.message) for event in events),
+            turns=tuple(map(_fields, store.rows(Turn, run.name, Turn.experiment == id))) if trace else None,
+            calls=tuple(map(_fields, store.rows(Call, run.name, Call.experiment == id))) if trace else None,
+        )
+
+
+def _fields(row: SQLModel) -> dict[str, Any]:
+    return row.model_dump(exclude={"id", "run", "experiment", "at"})
+
+
+def write_detail(detail: Detail) -> Sheet:
+    sheet = Sheet()
+    _write_facts(sheet, detail)
+    if measurements := detail.measurements + detail.other_measurements:
+        sheet.heading("Measurements")
+        titles: list[Cell] = [(title, "dim") for title in ("", "purpose", "value", "seed", "time", "slot")]
+        rows = [
+            ["", m.purpose, number(m.value), str(m.seed), duration(m.seconds), m.slot] for m in measurements
+        ]
+        sheet.table([titles, *rows], "<<>>><")
+    if detail.diff:
+        sheet.heading("Diff")
+        for line in detail.diff.split("\n"):
+            sheet.block(line, _DIFF_STYLES[diffs.kind(line)])
+    if detail.events:
+        sheet.heading("Events")
+        sheet.block("\n".join(f"{clock(e.at)} {e.kind}: {one_line(e.message, 1000)}" for e in detail.events))
+    if detail.log:
+        sheet.heading(f"The end of {detail.log_file}")
+        sheet.block(detail.log)
+    if detail.turns is not None:
+        _write_trace(sheet, detail.turns, detail.calls or ())
+    return sheet
+
+
+def _write_facts(sheet: Sheet, detail: Detail) -> None:
+    outcome = (detail.outcome, OUTCOME_STYLES.get(detail.outcome, ""))
+    labels = "".join(f", {label}" for label in detail.labels)
+    sheet.line((f"Experiment {detail.id} of {detail.run}: ", "bold"), outcome, labels)
+    sheet.field("Hypothesis", *detail.hypothesis.splitlines())
+    sheet.field("Plan", *detail.plan.get("detail", "").splitlines())
+    sheet.field("Reason", detail.reason)
+    if detail.value is not None:
+        change = "" if detail.gain is None else f", gain {gain(detail.gain, detail.gain_error)}"
+        sheet.field("Value", f"{detail.metric} {number(detail.value)}{change}")
+    sheet.field("Beside it", ", ".join(f"{name} {number(value)}" for name, value in detail.numbers.items()))
+    if detail.commit:
+        parent = f" on {detail.parent[:12]}" if detail.parent else ""
+        gone = " (git does not have it)" if detail.diff is None and detail.id else ""
+        sheet.field("Commit", f"{detail.commit[:12]}{parent}{gone}")
+    sheet.field("Route", detail.route or "")
+    sheet.field("Method", f"version {detail.method[:12]}" if detail.method else "")
+    if detail.seconds:
+        sheet.field(
+            "Cost", f"{dollars(detail.usd)} and {duration(detail.seconds)}, from {clock(detail.started_at)}"
+        )
+    sheet.field("Outputs", detail.outputs or "")
+
+
+def _write_trace(sheet: Sheet, turns: tuple[dict[str, Any], ...], calls: tuple[dict[str, Any], ...]) -> None:
+    if not turns:
+        sheet.heading("No agent's turn is recorded for this experiment.")
+    for at, turn in enumerate(turns, 1):
+        sheet.heading(f"Turn {at}: {turn['role']}" + (f" ({turn['model']})" if turn["model"] else ""))
+        _write_turn(sheet, turn)
+    if calls:
+        sheet.heading("Model calls")
+        tokens = ("input", "cache_read", "cache_write", "output")
+        titles: list[Cell] = [(title, "dim") for title in ("", "role", *tokens, "time", "cost")]
+        rows = [
+            [
+                "",
+                c["role"],
+                *(number(c[f"{t}_tokens"]) for t in tokens),
+                duration(c["seconds"]),
+                dollars(c["usd"]),
+            ]
+            for c in calls
+        ]
+        sheet.table([titles, *rows], "<<>>>>>>")
+
+
+def _write_turn(sheet: Sheet, turn: dict[str, Any]) -> None:
+    sheet.field(
+        "Cost", f"{dollars(turn['usd'])}, {counted(turn['steps'], 'step')}, {duration(turn['seconds'])}"
+    )
+    sheet.field("Ended", turn["ended"] + ("; it changed the outcome" if turn["decisive"] else ""))
+    sheet.field("Disagreed", (turn["disagreement"] or "", "yellow"))
+    sheet.line(("Prompt", "dim"))
+    sheet.block(turn["prompt"])
+    for tool in turn["tools"]:
+        flaws = "".join(f" ({flaw})" for flaw in ("failed", "repeated") if tool.get(flaw))
+        sheet.line(("Tool ", "dim"), (tool["name"], "cyan"), (flaws, "red"), f" {tool['arguments']}")
+        sheet.block(tool["result"], "dim")
+    sheet.line(("Answer", "dim"))
+    sheet.block(turn["answer"])

@@ -1,0 +1,144 @@
+"""Is the run alive, what is it doing, how much better is it, is that real, what did it cost, does it need me."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import accumulate
+
+from sqlmodel import col
+
+from ratchet.project import Project
+from ratchet.records import Outcome
+from ratchet.store import Store
+from ratchet.store.tables import Allowance, Event, Run, Verification
+from ratchet.views.inbox import Asked, open_questions
+from ratchet.views.log import Entry, entries
+from ratchet.views.runs import ALIVE, Standing, Step, read_standing, staircase, state_of
+from ratchet.views.wording import moment
+
+LATEST = 8
+TREND = 60
+SPLITS = ("validation", "holdout")
+
+
+@dataclass(frozen=True)
+class Doing:
+    id: int
+    outcome: str
+    reason: str
+    hypothesis: str
+
+
+@dataclass(frozen=True)
+class Verified:
+    experiment: int
+    against: int
+    split: str
+    before: float
+    after: float
+    gain: float
+    gain_error: float
+    holds: bool
+    clear: bool
+    summary: str
+
+
+@dataclass(frozen=True)
+class Budget:
+    experiments: int | None
+    seconds: float | None
+    deadline: datetime | None
+    usd: float | None
+    spent_experiments: int
+    spent_seconds: float
+    spent_usd: float
+
+
+@dataclass(frozen=True)
+class Status(Standing):
+    request: str | None
+    activity: str
+    doing: tuple[Doing, ...]
+    agent: str
+    protection: str
+    sandbox: str
+    noise: float | None
+    verified: tuple[Verified, ...]  # of the present best only
+    weaknesses: tuple[str, ...]
+    budget: Budget | None
+    needs_you: bool
+    warnings: tuple[str, ...]
+    questions: tuple[Asked, ...]
+    guard: str | None
+    guard_at: datetime | None
+    outputs: str | None
+    memory: str | None
+    trend: tuple[float, ...]  # the best so far, at even steps through the experiments
+    latest: tuple[Entry, ...]
+
+
+def read_status(project: Project, name: str | None) -> Status:
+    with Store(project.database) as store:
+        return status_of(project, store, store.run(name))
+
+
+def status_of(project: Project, store: Store, run: Run) -> Status:
+    state, steps = state_of(project, store, run), staircase(store, run)
+    standing, alive, folder = (
+        read_standing(store, run, state, steps),
+        state in ALIVE,
+        project.folder(run.name),
+    )
+    in_flight = store.experiments(run.name, Outcome.RUNNING, Outcome.WAITING) if alive else []
+    finished = store.experiments(run.name, *set(Outcome) - {Outcome.RUNNING, Outcome.WAITING}, last=LATEST)
+    questions = open_questions(store, run.name)
+    guard = store.latest(Event, run.name, Event.kind == "guard")
+    outputs = folder.outputs(steps[-1].id) if steps else None
+    return Status(
+        **vars(standing),
+        request=run.request if alive else None,
+        activity=run.activity if alive else "",
+        doing=tuple(Doing(row.id, row.outcome, row.reason, row.hypothesis) for row in in_flight),
+        agent=run.agent,
+        protection=run.protection,
+        sandbox=run.sandbox,
+        noise=run.noise,
+        verified=_verified(store, run.name, standing.best_experiment),
+        weaknesses=tuple(run.weaknesses.values()),
+        budget=_budget(store.latest(Allowance, run.name)),
+        needs_you=bool(questions or run.warnings or state in ("blocked", "dead")),
+        warnings=tuple(run.warnings.values()),
+        questions=questions,
+        guard=guard.message if guard else None,
+        guard_at=moment(guard.at) if guard else None,
+        outputs=str(outputs) if outputs and outputs.exists() else None,
+        memory=str(folder.memory) if folder.memory.exists() else None,
+        trend=_trend(steps, finished[-1].id) if steps and finished else (),
+        latest=tuple(entries(store, run, state, finished)),
+    )
+
+
+def verified(row: Verification) -> Verified:
+    return Verified(**row.model_dump(exclude={"id", "run", "at", "each"}))
+
+
+def _verified(store: Store, run: str, best: int | None) -> tuple[Verified, ...]:
+    whole = (col(Verification.each).is_(False), Verification.against == 0)
+    rows = (store.latest(Verification, run, Verification.split == split, *whole) for split in SPLITS)
+    return tuple(verified(row) for row in rows if row and row.experiment == best)
+
+
+def _budget(row: Allowance | None) -> Budget | None:
+    if row is None:
+        return None
+    deadline = moment(row.deadline) if row.deadline else None
+    spent = row.spent_experiments, row.spent_seconds, row.spent_usd
+    return Budget(row.experiments, row.seconds, deadline, row.usd, *spent)
+
+
+def _trend(steps: list[Step], last: int) -> tuple[float, ...]:
+    reached = list(accumulate((step.id for step in steps), max))
+    first, span = reached[0], max(last, reached[-1]) - reached[0]
+    count = min(span + 1, TREND)
+    places = (first + span * at // max(count - 1, 1) for at in range(count))
+    return tuple(steps[bisect_right(reached, place) - 1].value for place in places)

@@ -1,0 +1,45 @@
+"""The phrases that the terminal and the report share."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from ratchet.text import number
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds).astimezone()
+
+
+def clock(when: datetime) -> str:
+    return f"{when:%H:%M}" if when.date() == datetime.now().date() else f"{when:%Y-%m-%d %H:%M}"
+
+
+def dollars(usd: float | None) -> str:
+    return "unknown" if usd is None else f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count) or "none yet"
+
+
+def movement(before: float, after: float) -> str:
+    """As a share of `before`, unless that is not a positive amount."""
+    if before == after:
+        return "unchanged"
+    distance, way = abs(after - before), "lower" if after < before else "higher"
+    if before <= 0 or after < 0:
+        return f"{number(distance)} {way}"
+    if after > 10 * before:
+        return f"{after / before:.3g} times as high"
+    share = 100 * distance / before
+    return f"{share:.1f}% {way}" if share >= 1 else f"{share:.2g}% {way}"
+
+
+def gain(value: float | None, error: float | None = None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:+.3g} ± {error:.2g}" if error else f"{value:+.3g}"

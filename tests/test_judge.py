@@ -1,0 +1,251 @@
+import math
+import pickle
+import random
+from itertools import chain, repeat
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ratchet.judge import Action, Evidence, Gain, Noise, Rule, bundle_due, verify
+from ratchet.judge.noise import chance
+
+PLAIN = Rule()
+WOBBLE = [0.5, -0.5, 1.0, -0.5, 0.5, 0.0, -1.0, 0.5, 0.0, -0.5, 0.0]
+
+
+def ledger(values, goal="maximize", slots=("a",)):
+    evidence = Evidence(goal)
+    for slot in slots:
+        for value in values:
+            evidence.add("best", slot, value)
+    return evidence
+
+
+def trial(evidence, candidate, incumbent, rule=PLAIN, slot="a", name="new"):
+    """The verdict, and who was measured in order. A list's last value repeats."""
+    new, old = (chain(values, repeat(values[-1])) for values in (candidate, incumbent))
+    order = ""
+    while (verdict := evidence.judge(name, "best", slot, rule)).action not in (Action.KEEP, Action.STOP):
+        mine = verdict.action is Action.MEASURE_CANDIDATE
+        evidence.add(name if mine else "best", slot, next(new if mine else old))
+        order += "c" if mine else "i"
+        assert len(order) < 100
+    return verdict, order
+
+
+def settle(evidence, value, slot="a"):
+    for spent in range(10):
+        if not evidence.drift_due("best", slot):
+            return spent
+        evidence.add("best", slot, value)
+    raise AssertionError("drift_due never stops asking")
+
+
+@pytest.mark.parametrize(("t", "df"), [(6.314, 1), (2.920, 2), (2.353, 3), (1.812, 10), (1.660, 99)])
+def test_student_tail_matches_the_tables(t, df):
+    assert chance(t, df) == pytest.approx(0.05, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("values", "needs"), [([], True), ([1], True), ([1, 1], False), ([1, 2], True), ([1, 2, 3], False)]
+)
+def test_baseline_is_measured_twice_and_again_if_they_differ(values, needs):
+    assert ledger(values).baseline_needs("best", "a") is needs
+
+
+def test_noise_estimate_is_close_and_shrugs_off_a_spike():
+    draw = random.Random(1)
+    noise = ledger([*(draw.gauss(5, 2) for _ in range(90)), 1e6, 5]).noise
+    assert 1.6 < noise.sd < 2.6
+    assert (noise.df, noise.exact) == (91, False)
+
+
+@pytest.mark.parametrize(("goal", "sign"), [("maximize", 1), ("minimize", -1)])
+def test_exact_discard_costs_one_and_keep_two(goal, sign):
+    evidence = ledger([0.1, 0.1, 0.1], goal)
+    for name, value in (("tie", 0.1), ("worse", 0.1 - sign)):
+        verdict, order = trial(evidence, [value], [0.1], name=name)
+        assert (verdict.action, order, verdict.near_miss) == (Action.STOP, "c", False)
+    verdict, order = trial(evidence, [0.1 + sign * 0.5], [0.1])
+    assert (verdict.action, order) == (Action.KEEP, "cc")
+    assert str(verdict.gain) == "0.5 (exact: 2 measurements against 3)"
+
+
+def test_a_mismatch_ends_exactness():
+    evidence = ledger([5, 5])
+    verdict, _ = trial(evidence, [6, 5], [5])
+    assert verdict.action is Action.STOP
+    assert not evidence.noise.exact
+
+
+def test_many_ties_do_not_hide_a_coarse_metrics_noise():
+    assert ledger([5] * 8 + [6, 5, 5, 5, 6, 5]).noise.sd > 0.3
+
+
+def test_a_noisy_keep_takes_a_repeat_and_a_fresh_look_at_the_incumbent():
+    verdict, order = trial(ledger(WOBBLE), [8, 9], [0])
+    assert (verdict.action, order, verdict.value) == (Action.KEEP, "cci", 8.5)
+
+
+def test_luck_that_does_not_repeat_is_not_kept():
+    assert trial(ledger(WOBBLE), [4, -1, 0], [0])[0].action is Action.STOP
+
+
+@pytest.mark.parametrize(("value", "near_miss"), [(1.0, True), (-1.0, False)])
+def test_a_small_gain_is_a_near_miss_at_the_cost_of_one_measurement(value, near_miss):
+    verdict, order = trial(ledger(WOBBLE), [value], [0])
+    assert (verdict.action, order, verdict.near_miss) == (Action.STOP, "c", near_miss)
+
+
+def test_a_bundle_gets_a_second_look_sooner_and_is_never_a_near_miss():
+    assert trial(ledger(WOBBLE), [1.5], [0], Rule(bundle=True))[0].action is Action.KEEP
+    assert trial(ledger(WOBBLE), [1.5], [0])[0].action is Action.STOP
+    verdict, _ = trial(ledger(WOBBLE), [0.25], [0], Rule(bundle=True))
+    assert (verdict.action, verdict.near_miss) == (Action.STOP, False)
+
+
+@pytest.mark.parametrize(
+    ("gains", "ending", "due"),
+    [([50], True, False), ([1, 1], False, False), ([1, 1], True, True), ([4, 5], False, True)],
+)
+def test_bundle_due(gains, ending, due):
+    assert bundle_due(gains, Noise(1.0, 9, False), ending) is due
+
+
+@pytest.mark.parametrize("history", [[0, 0], WOBBLE])
+@pytest.mark.parametrize(
+    ("value", "min_gain", "action"),
+    [(8, 10, Action.STOP), (18, 10, Action.KEEP), (-1, -6, Action.KEEP), (-7, -6, Action.STOP)],
+)
+def test_min_gain_is_a_bar_or_a_tolerance(history, value, min_gain, action):
+    assert trial(ledger(history), [value], [0], Rule(min_gain=min_gain))[0].action is action
+
+
+@pytest.mark.parametrize(("value", "action"), [(0.2, Action.KEEP), (0.05, Action.STOP)])
+def test_greedy_decides_on_one_number(value, action):
+    verdict, order = trial(ledger([1, -1, 0]), [value], [0], Rule(greedy=True, min_gain=0.1))
+    assert (verdict.action, order) == (action, "c")
+
+
+def test_cheap_evaluations_prove_a_small_steady_gain():
+    assert trial(ledger(WOBBLE), [0.6], WOBBLE * 2)[0].action is Action.STOP
+    verdict, order = trial(ledger(WOBBLE), [0.6], WOBBLE * 2, Rule(cheap=True))
+    assert verdict.action is Action.KEEP
+    assert 4 < order.count("c") <= 20
+
+
+@pytest.mark.parametrize(("value", "action"), [(100, Action.STOP), (110, Action.KEEP)])
+def test_a_machine_that_speeds_up_makes_no_false_keep_and_loses_no_gain(value, action):
+    assert trial(ledger(WOBBLE), [value], [100])[0].action is action
+
+
+def test_a_throttle_during_a_trial_makes_no_false_keep():
+    assert trial(ledger(WOBBLE), [4, 4, -100], [-100])[0].action is Action.STOP
+
+
+@pytest.mark.parametrize(("history", "patience"), [(WOBBLE, 8), ([0, 0], 25)])
+def test_after_a_throttle_a_real_gain_is_kept(history, patience):
+    evidence = ledger(history)
+    for index in range(patience):
+        assert not evidence.drift_due("best", "a")
+        trial(evidence, [-100], [-100], name=str(index))
+    assert settle(evidence, -100) == 3
+    assert evidence.level("best") == -100
+    assert trial(evidence, [-93], [-100])[0].action is Action.KEEP
+
+
+def test_a_steady_machine_is_checked_once_in_25_evaluations():
+    evidence, checks = ledger(WOBBLE), 0
+    for index in range(60):
+        checks += settle(evidence, 0)
+        trial(evidence, [-1], [0], name=str(index))
+    assert checks == 2
+
+
+def test_differences_between_slots_are_neither_noise_nor_gain():
+    evidence = ledger(WOBBLE)
+    noise = evidence.noise
+    evidence.add("best", "fast", 50)
+    assert evidence.noise == noise
+    assert trial(evidence, [50], [50], slot="fast", name="useless")[0].action is Action.STOP
+    verdict, order = trial(evidence, [-42], [-50], slot="slow")
+    assert (verdict.action, order[:2]) == (Action.KEEP, "ci")
+    assert abs(evidence.level("best")) < 1
+
+
+def test_alike_slots_are_pooled_until_they_differ():
+    evidence = ledger([1, 1], slots=("a", "b"))
+    evidence.add("best", "other", 2)
+    assert evidence.alike(["a", "b"])
+    assert not evidence.alike(["a", "b", "other"])
+    assert not evidence.alike(["a", "unseen"])
+    for tree, slot, value in (("good", "a", 3), ("good", "b", 3)):
+        evidence.add(tree, slot, value)
+    assert evidence.judge("good", "best", "a", PLAIN).action is Action.KEEP
+    for tree, slot, value in (("odd", "a", 3), ("odd", "b", 4)):
+        evidence.add(tree, slot, value)
+    assert evidence.judge("odd", "best", "a", PLAIN).action is Action.MEASURE_CANDIDATE
+    assert evidence.noise.exact
+    assert not evidence.alike(["a", "b"])
+
+
+def test_forgetting_keeps_the_noise_and_bounds_the_memory():
+    evidence, draw, sizes = ledger(WOBBLE), random.Random(0), {}
+    for index in range(1501):
+        for tree in (str(index), str(index), "best"):
+            evidence.add(tree, "a", draw.gauss())
+        noise = evidence.noise
+        evidence.forget(str(index))
+        assert (evidence.noise, evidence.level(str(index))) == (noise, None)
+        if index in (150, 1500):
+            sizes[index] = len(pickle.dumps(evidence))
+    assert sizes[1500] < 1.1 * sizes[150]
+
+
+EXTREMES = st.sampled_from([0.0, 1.0, 5e-324, 1e-300, 1e300, 1.7e308, -1.7e308])
+VALUES = st.lists(EXTREMES | st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=30)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=120)
+@given(VALUES, VALUES, VALUES, st.builds(Rule, st.booleans(), st.just(0.0), st.booleans(), st.booleans()))
+def test_any_values_end_in_a_verdict_and_asking_changes_nothing(history, candidate, incumbent, rule):
+    evidence = ledger(history)
+    verdict, order = trial(evidence, candidate, incumbent, rule)
+    assert all(map(math.isfinite, (verdict.gain.amount, verdict.gain.error, verdict.value)))
+    assert str(verdict.gain)
+    if verdict.action is Action.KEEP:
+        assert verdict.gain.amount > 0
+        assert rule.greedy or order.count("c") >= 2
+    state = pickle.dumps(evidence)
+    evidence.drift_due("best", "a")
+    assert evidence.judge("new", "best", "a", rule) == verdict
+    assert pickle.dumps(evidence) == state
+    assert math.isfinite(verify(history, candidate, evidence.noise, "minimize", 1.0).gain.amount)
+
+
+@pytest.mark.parametrize(
+    ("best", "claimed", "holds", "clear"),
+    [
+        ([5, 5], 20, True, True),
+        ([9.5, 9.5], 1, True, False),
+        ([9.5, 9.5], None, True, False),
+        ([9.5, 9.5], 6, False, False),
+        ([10, 10.5], None, False, False),
+    ],
+)
+def test_verify(best, claimed, holds, clear):
+    result = verify([9.5, 10.5], best, Noise(1.0, 20, False), "minimize", claimed)
+    assert (result.holds, result.clear, result.base) == (holds, clear, 10)
+
+
+def test_verify_trusts_an_exact_metric_only_while_it_ties():
+    exact = Noise(0.0, 50, True)
+    assert verify([1, 1], [1.001, 1.001], exact, "maximize").clear
+    assert not verify([1, 1], [1, 1], exact, "maximize").holds
+    assert not verify([1, 2], [2.5, 3.5], exact, "maximize").clear
+
+
+def test_a_gain_reads_as_plain_words():
+    assert str(Gain(0.031, 0.009, 3, 4)) == "0.031 ± 0.009 (3 measurements against 4)"
+    assert str(Gain(-1234.5, 210.3, 1, 6)) == "-1230 ± 210 (1 measurement against 6)"

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from benchmarks import keep_rule
+from ratchet.judge import Rule
+
+
+def test_the_quick_benchmark_meets_its_targets(capsys):
+    assert keep_rule.main(["--quick"]) == 0, capsys.readouterr().out
+
+
+def test_the_benchmark_fails_a_judge_that_keeps_luck(monkeypatch, capsys):
+    monkeypatch.setattr(keep_rule, "Rule", lambda **_: Rule(greedy=True))
+    monkeypatch.setattr(keep_rule, "QUICK_SHARE", 0.005)
+    assert keep_rule.main(["--quick"]) == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert any(line.startswith("steady machine") and line.endswith("MISSED") for line in lines)
+
+
+@pytest.mark.parametrize("text", ["0.1\n", "many\n"])
+def test_an_unusable_effects_file_is_refused(tmp_path, capsys, text):
+    (path := tmp_path / "gains").write_text(text)
+    with pytest.raises(SystemExit, match="2"):
+        keep_rule.main(["--effects", str(path)])
+    assert f"cannot use {path}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", [["--quick"], pytest.param([], marks=pytest.mark.long)])
+def test_effects_from_a_real_log_meet_their_targets(flags, capsys):
+    folder = os.environ.get("RATCHET_TEST_DATA")
+    if not folder or not (path := Path(folder, "effects.txt")).is_file():
+        pytest.skip("RATCHET_TEST_DATA does not name a folder with effects.txt")
+    assert keep_rule.main([*flags, "--effects", str(path)]) == 0, capsys.readouterr().out
