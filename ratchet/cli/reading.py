@@ -1,7 +1,9 @@
 """Commands that only read: status, log, show, runs, stats, inbox and report."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -39,7 +41,7 @@ def status(project: "Project", watch: bool, run_name: str | None, as_json: bool)
 
     if watch and as_json:
         raise click.UsageError("--watch draws on a terminal. For JSON, call `ratchet status --json` again.")
-    if watch and click.get_text_stream("stdout").isatty():
+    if watch and sys.stdout.isatty():
         with suppress(KeyboardInterrupt):
             screen.watch(lambda: read_status(project, run_name))
     else:
@@ -91,8 +93,37 @@ def runs(project: "Project", as_json: bool) -> None:
 @run_option
 @json_option
 @with_project
+def stats(project: "Project", run_name: str | None, as_json: bool) -> None:
+    """Show what each route and role yielded, and what to switch off."""
+    from ratchet.views.stats import read_stats, write_stats
+
+    _print(read_stats(project, run_name), write_stats, as_json)
+
+
+@main.command()
+@run_option
+@json_option
+@with_project
 def inbox(project: "Project", run_name: str | None, as_json: bool) -> None:
     """Show the questions that wait for you, and the queued suggestions."""
     from ratchet.views.inbox import read_inbox, write_inbox
 
     _print(read_inbox(project, run_name), write_inbox, as_json)
+
+
+@main.command()
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="A page (.html), the chart (.png) or a pull request's description (.md). "
+    "By default report.html in the run's folder.",
+)
+@run_option
+@with_project
+def report(project: "Project", output: Path | None, run_name: str | None) -> None:
+    """Write a review of the run, and print its path."""
+    from ratchet.views.publish import publish
+
+    click.echo(bytes(publish(project, run_name, output)))

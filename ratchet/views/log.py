@@ -69,6 +69,10 @@ class Entry:
     def title(self) -> str:
         return one_line(self.hypothesis or self.reason, 1000)
 
+    @property
+    def labelled(self) -> str:
+        return "".join(f"({label}) " for label in self.labels) + self.title
+
 
 def read_log(project: Project, name: str | None, outcomes: Sequence[str] = ()) -> list[Entry]:
     with Store(project.database) as store:
@@ -132,7 +136,7 @@ def write_log(log: Sequence[Entry]) -> Sheet:
 
 
 def tabulate(sheet: Sheet, log: Sequence[Entry]) -> None:
-    rows = [[(title, "dim") for title in ("id", "outcome", "value", "gain", "hypothesis")], *map(_row, log)]
+    rows = [sheet.titles("id", "outcome", "value", "gain", "hypothesis"), *map(_row, log)]
     if sheet.width and sheet.width < 70:
         sheet.table([[*row[:3], row[4]] for row in rows], "><><")
     else:
@@ -140,12 +144,11 @@ def tabulate(sheet: Sheet, log: Sequence[Entry]) -> None:
 
 
 def _row(entry: Entry) -> Sequence[Cell]:
-    labels = "".join(f"({label}) " for label in entry.labels)
     explained = entry.hypothesis and entry.reason and entry.value is None
     return [
         str(entry.id),
         (entry.outcome, OUTCOME_STYLES.get(entry.outcome, "")),
         number(entry.value),
         gain(entry.gain),
-        labels + entry.title + (f" ({one_line(entry.reason)})" if explained else ""),
+        entry.labelled + (f" ({one_line(entry.reason)})" if explained else ""),
     ]

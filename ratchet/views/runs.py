@@ -114,7 +114,7 @@ def write_runs(runs: list[Standing]) -> Sheet:
         return sheet
     titles = ("", "run", "state", "metric", "baseline", "best", "kept", "cost", "started")
     rows = [_row(standing, standing is runs[-1]) for standing in runs]
-    sheet.table([[(title, "dim") for title in titles], *rows], "<<<<>>>><")
+    sheet.table([sheet.titles(*titles), *rows], "<<<<>>>><")
     return sheet
 
 

@@ -62,10 +62,10 @@ def progress(status: Status) -> str:
         return f"{best} (experiment {status.best_experiment})"
     if not status.counts["kept"]:
         return f"{best}, the baseline; nothing is kept{' yet' * (status.state in ALIVE)}"
-    change = movement(status.baseline, status.best)
-    return f"{best}, {change} than {number(status.baseline)} (experiment {status.best_experiment})".replace(
-        "unchanged than", "the same as"
+    change = (
+        "the same as" if status.best == status.baseline else f"{movement(status.baseline, status.best)} than"
     )
+    return f"{best}, {change} {number(status.baseline)} (experiment {status.best_experiment})"
 
 
 def set_up(status: Status) -> str:
@@ -104,14 +104,8 @@ def _evidence(status: Status) -> Iterator[Cell]:
         return
     yield from map(_verdict, status.verified)
     if status.counts["kept"] and not status.verified:
-        yield (
-            "not verified yet: the run ends with that"
-            if status.state in ALIVE
-            else (
-                "not verified: run `ratchet verify`",
-                "yellow",
-            )
-        )
+        overdue = ("not verified: run `ratchet verify`", "yellow")
+        yield "not verified yet: the run ends with that" if status.state in ALIVE else overdue
     yield set_up(status)
 
 

@@ -14,10 +14,11 @@ from ratchet.text import duration, number, one_line, tail
 from ratchet.views import diffs
 from ratchet.views.log import OUTCOME_STYLES, Entry, Measured, entries, measured
 from ratchet.views.runs import state_of
-from ratchet.views.terminal import Cell, Sheet
+from ratchet.views.terminal import Sheet
 from ratchet.views.wording import clock, counted, dollars, gain, moment
 
 _OTHER_PURPOSES = ("incumbent", "drift", "choice")
+_TOKENS = ("input", "cache_read", "cache_write", "output")
 _DIFF_STYLES = {"file": "bold", "place": "cyan", "added": "green", "removed": "red", "same": ""}
 
 
@@ -79,7 +80,7 @@ def write_detail(detail: Detail) -> Sheet:
     _write_facts(sheet, detail)
     if measurements := detail.measurements + detail.other_measurements:
         sheet.heading("Measurements")
-        titles: list[Cell] = [(title, "dim") for title in ("", "purpose", "value", "seed", "time", "slot")]
+        titles = sheet.titles("", "purpose", "value", "seed", "time", "slot")
         rows = [
             ["", m.purpose, number(m.value), str(m.seed), duration(m.seconds), m.slot] for m in measurements
         ]
@@ -112,7 +113,7 @@ def _write_facts(sheet: Sheet, detail: Detail) -> None:
     sheet.field("Beside it", ", ".join(f"{name} {number(value)}" for name, value in detail.numbers.items()))
     if detail.commit:
         parent = f" on {detail.parent[:12]}" if detail.parent else ""
-        gone = " (git does not have it)" if detail.diff is None and detail.id else ""
+        gone = " (git does not have it)" if detail.diff is None and detail.parent else ""
         sheet.field("Commit", f"{detail.commit[:12]}{parent}{gone}")
     sheet.field("Route", detail.route or "")
     sheet.field("Method", f"version {detail.method[:12]}" if detail.method else "")
@@ -130,20 +131,15 @@ def _write_trace(sheet: Sheet, turns: tuple[dict[str, Any], ...], calls: tuple[d
         sheet.heading(f"Turn {at}: {turn['role']}" + (f" ({turn['model']})" if turn["model"] else ""))
         _write_turn(sheet, turn)
     if calls:
-        sheet.heading("Model calls")
-        tokens = ("input", "cache_read", "cache_write", "output")
-        titles: list[Cell] = [(title, "dim") for title in ("", "role", *tokens, "time", "cost")]
-        rows = [
-            [
-                "",
-                c["role"],
-                *(number(c[f"{t}_tokens"]) for t in tokens),
-                duration(c["seconds"]),
-                dollars(c["usd"]),
-            ]
-            for c in calls
-        ]
-        sheet.table([titles, *rows], "<<>>>>>>")
+        sheet.heading("Model calls, and their tokens")
+        sheet.table(
+            [sheet.titles("", "role", *_TOKENS, "time", "cost"), *map(_call_cells, calls)], "<<>>>>>>"
+        )
+
+
+def _call_cells(call: dict[str, Any]) -> list[str]:
+    tokens = (number(call[f"{kind}_tokens"]) for kind in _TOKENS)
+    return ["", call["role"], *tokens, duration(call["seconds"]), dollars(call["usd"])]
 
 
 def _write_turn(sheet: Sheet, turn: dict[str, Any]) -> None:

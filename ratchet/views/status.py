@@ -84,11 +84,8 @@ def read_status(project: Project, name: str | None) -> Status:
 
 def status_of(project: Project, store: Store, run: Run) -> Status:
     state, steps = state_of(project, store, run), staircase(store, run)
-    standing, alive, folder = (
-        read_standing(store, run, state, steps),
-        state in ALIVE,
-        project.folder(run.name),
-    )
+    standing = read_standing(store, run, state, steps)
+    alive, folder = state in ALIVE, project.folder(run.name)
     in_flight = store.experiments(run.name, Outcome.RUNNING, Outcome.WAITING) if alive else []
     finished = store.experiments(run.name, *set(Outcome) - {Outcome.RUNNING, Outcome.WAITING}, last=LATEST)
     questions = open_questions(store, run.name)

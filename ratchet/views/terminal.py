@@ -74,6 +74,10 @@ class Sheet:
                 self.lines.append(self._cut(whole))
                 label = ""
 
+    @staticmethod
+    def titles(*words: str) -> list[Cell]:
+        return [(title, "dim") for title in words]
+
     def table(self, rows: Sequence[Sequence[Cell]], align: str) -> None:
         """`align` has < or > for each column. What does not fit is cut from the right."""
         safe = [[self._safe(cell) for cell in row] for row in rows]

@@ -1,0 +1,172 @@
+"""The staircase of keeps over all attempts."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from ratchet.records import Outcome
+from ratchet.text import number, one_line
+from ratchet.views.log import Entry
+from ratchet.views.report import Report, by_gain
+from ratchet.views.wording import counted
+
+GREEN, GREY, AMBER, RED, BLUE, INK = "#1a7f37", "#9aa4af", "#d4880f", "#cf222e", "#0969da", "#24292f"
+CROWD = 1000  # above this many points they are drawn as pixels, which keeps the page small
+LABELS = 8
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "ratchet",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#eaeef2",
+}
+
+
+def draw(report: Report, format: str) -> bytes:
+    """A PNG stands alone, so it has the verdict as its title. An SVG goes into the page."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = Figure(figsize=(10, 5), dpi=160, layout="constrained")
+        axes = figure.subplots()
+        if format == "png":
+            axes.set_title(one_line(report.verdict.headline, 90), loc="left", fontweight="bold", pad=12)
+        plot(axes, report)
+        if axes.get_legend_handles_labels()[0]:
+            figure.legend(loc="outside lower center", ncols=7, frameon=False, fontsize=9, handletextpad=0.4)
+        unsigned = dict.fromkeys(("Date", "Creator", "Format", "Type") if format == "svg" else ())
+        figure.savefig(image := io.BytesIO(), format=format, metadata=unsigned)
+    return image.getvalue()
+
+
+def plot(axes: Axes, report: Report) -> None:
+    status, last = report.status, max((entry.id for entry in report.log), default=0) or 1
+    unit, better = (
+        f" in {status.unit}" * bool(status.unit),
+        "lower" if status.goal == "minimize" else "higher",
+    )
+    axes.set_xlabel(f"experiment ({counted(sum(status.counts.values()), 'attempt')})")
+    axes.set_ylabel(f"{one_line(status.metric + unit, 40)} ({better} is better)")
+    axes.set_xlim(-0.02 * last, 1.04 * last)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    _scale(axes, report)
+    _attempts(axes, report)
+    if report.steps:
+        _staircase(axes, report, last)
+        _label(axes, report, last)
+    for check in status.verified:
+        if check.split == "validation":
+            points = ([0, 1.02 * last], [check.before, check.after])
+            axes.plot(*points, "D", color=BLUE, mfc="none", ms=7, mew=1.5, zorder=6, label="measured afresh")
+
+
+def _scale(axes: Axes, report: Report) -> None:
+    """The keeps get the room: a few wild attempts must not flatten them."""
+    status = report.status
+    values = sorted(entry.value for entry in report.log if entry.value is not None)
+    if not values:
+        axes.set_yticks([])
+        return
+    core = [step.value for _, step in report.steps] or [values[len(values) // 2]]
+    core += [
+        v for check in status.verified if check.split == "validation" for v in (check.before, check.after)
+    ]
+    noise = status.noise or 0.0
+    low, high = min(core), max(core)
+    if low > 0 and high > 20 * low:
+        axes.set_yscale("log")
+        axes.set_ylim(low / 1.5, high * 2)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1e4 * low else (1,)))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        return
+    distances = sorted(max(low - value, value - high, 0.0) for value in values)
+    reach = max(0.3 * (high - low), 4 * noise, 2 * distances[len(distances) // 2])
+    shown = [low - noise, high + noise, *(value for value in values if low - reach <= value <= high + reach)]
+    margin = 0.08 * (max(shown) - min(shown)) or 0.01 * abs(high) or 1.0
+    axes.set_ylim(min(shown) - margin, max(shown) + margin)
+    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+
+
+def _attempts(axes: Axes, report: Report) -> None:
+    low, high = axes.get_ylim()
+    others = [entry for entry in report.log if entry.outcome not in (Outcome.KEPT, Outcome.BASELINE)]
+    measured = [entry for entry in others if entry.value is not None]
+    inside = [entry for entry in measured if low <= (entry.value or 0) <= high]
+    near = {entry.id for entry in report.near_misses}
+    style: dict[str, Any] = {"s": _dot(report), "linewidths": 0, "rasterized": len(others) > CROWD}
+    _dots(axes, [e for e in inside if e.id not in near], color=GREY, label="not kept", **style)
+    _dots(axes, [e for e in inside if e.id in near], color=AMBER, label="near miss", **style)
+    # At the edge, y is a share of the chart's height.
+    style |= {"transform": axes.get_xaxis_transform(), "s": 1.3 * style["s"]}
+    above = [entry.id for entry in measured if (entry.value or 0) > high]
+    below = [entry.id for entry in measured if (entry.value or 0) < low]
+    failed = [entry.id for alike in report.failures for entry in alike if entry.value is None]
+    for ids, edge, marker, colour, label in (
+        (above, 0.985, "^", GREY, "off the chart"),
+        (below, 0.015, "v", GREY, None if above else "off the chart"),
+        (failed, 0.985 if report.status.goal == "minimize" else 0.015, "X", RED, "no number"),
+    ):
+        if ids:
+            axes.scatter(ids, [edge] * len(ids), marker=marker, color=colour, label=label, **style)
+
+
+def _staircase(axes: Axes, report: Report, last: int) -> None:
+    places = [place for place, _ in report.steps]
+    values = [step.value for _, step in report.steps]
+    xs, ys = [*places, 1.02 * last], [*values, values[-1]]
+    if noise := report.status.noise:
+        band = ([y - noise for y in ys], [y + noise for y in ys])
+        axes.fill_between(xs, *band, step="post", color=GREEN, alpha=0.15, lw=0, label="noise, ±1 sd")
+    axes.step(xs, ys, where="post", color=GREEN, lw=1.8, zorder=3)
+    start = int(report.status.baseline is not None)
+    style: dict[str, Any] = {"s": 2.2 * _dot(report), "zorder": 5, "linewidths": 0}
+    axes.scatter(places[:start], values[:start], color=INK, **style)
+    if places[start:]:
+        axes.scatter(places[start:], values[start:], color=GREEN, label="kept", **style)
+
+
+def _label(axes: Axes, report: Report, last: int) -> None:
+    """The largest gains are named, each at a height that no other name has."""
+    steps = {step.id: (place, step.value) for place, step in report.steps}
+    heights: list[float] = []
+    up = 1 if report.status.goal == "minimize" else -1
+    for keep in by_gain([keep for keep in report.keeps if keep.id in steps]):
+        place, value = steps[keep.id]
+        # Late in the run a name goes to the left, on the empty side of the stairs.
+        side = 1 if place < 0.6 * last else -1
+        height = (axes.transScale + axes.transLimits).transform((place, value))[1] + 0.028 * side * up
+        if len(heights) < LABELS and all(abs(height - other) > 0.045 for other in heights):
+            heights.append(height)
+            axes.annotate(
+                f"{keep.id}: {one_line(keep.title, 48)}",
+                (place, value),
+                xytext=(6 * side, 8 * side * up),
+                textcoords="offset points",
+                ha="left" if side > 0 else "right",
+                va="center",
+                fontsize=8.5,
+                color=INK,
+                zorder=7,
+                in_layout=False,
+                bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1},
+            )
+
+
+def _dot(report: Report) -> float:
+    return min(30.0, max(3.0, 200 / (len(report.log) + 1) ** 0.5))
+
+
+def _dots(axes: Axes, log: Sequence[Entry], **style: Any) -> None:
+    if log:
+        axes.scatter([entry.id for entry in log], [entry.value or 0.0 for entry in log], **style)

@@ -1,0 +1,134 @@
+"""The morning review as a value, from which the page, the chart and the Markdown are made."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from sqlmodel import col, func, select
+
+from ratchet.project import Project
+from ratchet.records import Outcome
+from ratchet.store import Store
+from ratchet.store.tables import Allowance, Call, Measurement, Run, Verification
+from ratchet.text import duration, number, one_line
+from ratchet.views.diffs import read_diffs
+from ratchet.views.log import Entry, entries
+from ratchet.views.runs import ALIVE, Step, staircase
+from ratchet.views.screen import progress, set_up
+from ratchet.views.stats import JUDGED, RouteStats, by_route
+from ratchet.views.status import Status, Verified, status_of, verified
+from ratchet.views.wording import counted, dollars, movement, tally
+
+LISTED = 10  # near misses, dead ends and kinds of failure
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: str  # good, doubtful, bad or neutral
+    headline: str
+    details: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    status: Status
+    verdict: Verdict
+    log: tuple[Entry, ...]
+    steps: tuple[tuple[int, Step], ...]  # each with its place among the experiments
+    keeps: tuple[Entry, ...]  # in the order of the branch
+    diffs: dict[str, str]  # by commit
+    afresh: dict[int, Verified]  # by keep, from `verify --each`
+    near_misses: tuple[Entry, ...]  # the closest first
+    dead_ends: tuple[Entry, ...]  # the worst first
+    failures: tuple[tuple[Entry, ...], ...]  # those that failed alike, the commonest first
+    routes: tuple[RouteStats, ...]
+    totals: dict[str, str]
+
+
+def read_report(project: Project, name: str | None, *, with_diffs: bool = True) -> Report:
+    with Store(project.database) as store:
+        run = store.run(name)
+        status, rows = status_of(project, store, run), store.experiments(run.name)
+        log, steps = entries(store, run, status.state, rows), staircase(store, run)
+        each = store.rows(Verification, run.name, col(Verification.each), Verification.split == "validation")
+        totals = dict(_totals(store, run, status))
+    keeps = [entry for entry in log if entry.outcome == Outcome.KEPT]
+    keeps.sort(key=lambda keep: (run.base and keep.finished_at) or 0)
+    commits = [keep.commit for keep in by_gain(keeps) if keep.commit]
+    discards = by_gain([entry for entry in log if entry.outcome == Outcome.DISCARDED])
+    return Report(
+        status=status,
+        verdict=_verdict(status),
+        log=tuple(log),
+        steps=tuple(zip(accumulate((step.id for step in steps), max), steps, strict=True)),
+        keeps=tuple(keeps),
+        diffs=read_diffs(project, commits) if with_diffs and run.base and commits else {},
+        afresh={row.experiment: verified(row) for row in each},
+        near_misses=tuple(entry for entry in discards if _is_near(entry)),
+        dead_ends=tuple(entry for entry in reversed(discards) if not _is_near(entry)),
+        failures=_failures(log),
+        routes=by_route([row for row in rows if row.outcome in JUDGED]),
+        totals=totals,
+    )
+
+
+def by_gain(log: Sequence[Entry]) -> list[Entry]:
+    return sorted(log, key=lambda entry: -(entry.gain or 0.0))
+
+
+def caveats(status: Status) -> list[str]:
+    unfinished = f"The run is {status.state}" + (f": {status.why}" if status.why else ".")
+    waiting = f"`ratchet inbox` has {counted(len(status.questions), 'question')} for you."
+    notes = [unfinished] * (status.state not in ("finished", "stopped")) + [waiting] * bool(status.questions)
+    return [*notes, *status.warnings, *status.weaknesses]
+
+
+def _is_near(entry: Entry) -> bool:
+    return entry.near_miss or (entry.gain or 0.0) > 0
+
+
+def _verdict(status: Status) -> Verdict:
+    if status.branch is None:
+        return Verdict("neutral", progress(status), ("Imported numbers, which ratchet did not measure.",))
+    if not status.counts["kept"]:
+        return Verdict("neutral", "Nothing was kept", (f"{progress(status)}.",))
+    if not status.verified:
+        then = "The run ends with that." if status.state in ALIVE else "Run `ratchet verify`."
+        warning = (
+            f"These numbers chose the keeps, so they flatter them. Only fresh ones settle the gain. {then}"
+        )
+        return Verdict("doubtful", f"Not verified: {progress(status)}", (warning,))
+    first, summaries = status.verified[0], tuple(check.summary for check in status.verified)
+    if failed := [check.split for check in status.verified if not check.holds]:
+        return Verdict(
+            "bad", "The gain does not hold" + " on the holdout" * (failed == ["holdout"]), summaries
+        )
+    change = f"{status.metric} {number(first.before)} → {number(first.after)} {status.unit}".rstrip()
+    change += f", {movement(first.before, first.after)}"
+    if all(check.clear for check in status.verified):
+        return Verdict("good", f"Verified: {change}", summaries)
+    return Verdict("doubtful", f"Not clear of the noise: {change}", summaries)
+
+
+def _failures(log: Sequence[Entry]) -> tuple[tuple[Entry, ...], ...]:
+    alike: dict[str, list[Entry]] = defaultdict(list)
+    for entry in log:
+        if entry.outcome in (Outcome.CRASHED, Outcome.REJECTED):
+            alike[entry.outcome + re.sub(r"\d[\d.]*", "", one_line(entry.reason))].append(entry)
+    return tuple(sorted(map(tuple, alike.values()), key=len, reverse=True))
+
+
+def _totals(store: Store, run: Run, status: Status) -> Iterator[tuple[str, str]]:
+    yield "Experiments", tally(status.counts)
+    if run.base is None:
+        return
+    yield "Time", duration(sum(row.spent_seconds for row in store.rows(Allowance, run.name)))
+    for label, noun, table in (("Measuring", "measurement", Measurement), ("Agents", "call", Call)):
+        query = select(func.count(), func.total(table.seconds)).where(table.run == run.name)
+        count, seconds = store.session.exec(query).one()
+        if count:
+            yield label, f"{duration(seconds)} in {counted(count, noun)}"
+    yield "Cost", dollars(status.usd)
+    yield "Set-up", set_up(status)
