@@ -107,7 +107,7 @@ def test_a_bundle_gets_a_second_look_sooner_and_is_never_a_near_miss():
 
 @pytest.mark.parametrize(
     ("gains", "ending", "due"),
-    [([50], True, False), ([1, 1], False, False), ([1, 1], True, True), ([4, 5], False, True)],
+    [([50], True, False), ([6, 7], False, False), ([1, 1], True, True), ([7, 8], False, True)],
 )
 def test_bundle_due(gains, ending, due):
     assert bundle_due(gains, Noise(1.0, 9, False), ending) is due
