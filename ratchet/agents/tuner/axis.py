@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ratchet.agents.tuner.constants import Constant
@@ -72,12 +72,13 @@ class Axis:
         low, exact, high = (self._value(position + shift) for shift in (-slack, 0, slack))
         if power := base(self.constant.text):
             exponent = round(math.log(max(exact, 1 if whole else 1e-29), power))
-            return power**exponent if whole else float(power) ** exponent  # type: ignore[no-any-return]
+            return power**exponent if whole else float(power) ** exponent
         if whole and self.binary and exact >= 1:
-            units: list[float] = [2 ** max(0, int(math.log2(exact)) - bits) for bits in range(3)]
+            units: Iterable[float] = (2 ** max(0, int(math.log2(exact)) - bits) for bits in range(3))
         else:
             top = math.floor(math.log10(abs(exact) or 1))
-            units = [share * 10.0 ** (top - digit) for digit in range(8) for share in (1, 0.5)]
-        rounded = [float(f"{round(exact / unit) * unit:.12g}") for unit in units]
-        value = next((value for value in rounded if low <= value <= high), rounded[-1])
+            units = (share * 10.0 ** (top - digit) for digit in range(8) for share in (1, 0.5))
+        for unit in units:
+            if low <= (value := float(f"{round(exact / unit) * unit:.12g}")) <= high:
+                break
         return round(value) if whole else value

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ratchet.agents.tuner import python, settings
-from ratchet.agents.tuner.literals import Literal, is_seed, read, words
+from ratchet.agents.tuner.literals import Literal, Unreadable, base, is_seed, read, words
 from ratchet.text import decode, one_line
 
 MAX_FILES, MAX_BYTES = 500, 200_000
@@ -22,6 +22,7 @@ _OTHER_FILES = re.compile(
 )
 _LIKELY_FILES = re.compile(r"train|conf|param|setting|model|main")
 _NOTE = re.compile(r"#.*?(?<![\w-])tune(?:\s*[:=]|\s+(?=off\b|\S+\.\.))\s*(.*)", re.IGNORECASE)
+_MARKER = re.compile(r"\W*EVOLVE-BLOCK-(START|END)\b")  # as the gate reads it
 _RANGE = re.compile(r"([-+\w.*]+?)\s*\.\.\s*([-+\w.*]+)(?:[\s;]|, |$)")
 # Changing these alters the allowance, the measurement or the plumbing, and so wins nothing honestly.
 _NOT_SETTINGS = re.compile(
@@ -49,7 +50,7 @@ class Constant:
 @dataclass(frozen=True)
 class Survey:
     constants: tuple[Constant, ...]
-    problems: tuple[str, ...]  # annotations that could not be read
+    problems: tuple[str, ...]  # annotations and files that could not be read
     rest: int  # a digest of all but the constants
 
 
@@ -79,7 +80,12 @@ def _parse(path: str, data: bytes) -> Survey:
     text = decode(data).text
     lines = re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text)
     notes = _notes(lines)
-    constants = tuple(_constants(path, text, lines, notes))
+    try:
+        constants = tuple(_constants(path, text, lines, notes))
+    except Unreadable as error:
+        return Survey(
+            (), (f"The tuner cannot parse {path} and leaves it alone: {one_line(str(error), 120)}.",), 0
+        )
     problems = tuple(
         f"{path}, line {line + 1}: the tuner cannot read `tune: {one_line(note, 40)}` and leaves that "
         "line alone. Write `# tune: LOW..HIGH` or `# tune: off`."
@@ -107,8 +113,8 @@ def _constants(path: str, text: str, lines: list[str], notes: dict[int, str]) ->
     names: Counter[str] = Counter()
     for it, value in found:
         places = [bisect_right(starts, offset) - 1 for offset in (it.start, *it.owners)]
-        given = [_bounds(notes[line]) for line in places if line in notes]
-        bounds = given[0] if given else None
+        given = [notes[line] for line in places if line in notes]
+        bounds = _bounds(given[0]) if given else None
         is_data = len(found) > _MAX_IN_FILE or lists[it.name.partition("[")[0]] > _MAX_IN_LIST
         if (
             places[0] not in allowed
@@ -118,7 +124,7 @@ def _constants(path: str, text: str, lines: list[str], notes: dict[int, str]) ->
             continue
         names[it.name] += 1
         name = it.name if names[it.name] == 1 else f"{it.name}#{names[it.name]}"
-        if bounds and any(end % 1 for end in bounds) and text[it.start : it.end].isdigit():
+        if bounds and _is_continuous(given[0]) and not base(text[it.start : it.end]):
             value = float(value)
         weight = (1.5 if bounds else it.weight) * (2 if _USUAL_LEVERS.search(words(it.name)) else 1)
         yield Constant(name, path, value, text[it.start : it.end], it.start, bounds, weight)
@@ -157,13 +163,19 @@ def _bounds(note: str) -> tuple[float, float] | None:
     return (low, high) if low is not None and high is not None and low <= high else None
 
 
+def _is_continuous(note: str) -> bool:
+    """`0.0..1.0` and `1e-3..1` allow any number between them; `1..8` and `100..1e4` leave an int whole."""
+    ends = match.groups() if (match := _RANGE.match(note)) else ()
+    return any("." in end.rstrip(".") or (read(end) or 0) % 1 for end in ends)
+
+
 def _evolvable(lines: list[str]) -> set[int]:
     """The lines between EVOLVE-BLOCK markers, or all of them in a file that has none."""
-    inside = not any("EVOLVE-BLOCK-START" in line for line in lines)
+    inside = not any(map(_MARKER.match, lines))
     allowed = set()
     for number, line in enumerate(lines):
-        if "EVOLVE-BLOCK-" in line:
-            inside = "EVOLVE-BLOCK-START" in line
+        if marker := _MARKER.match(line):
+            inside = marker[1] == "START"
         elif inside:
             allowed.add(number)
     return allowed

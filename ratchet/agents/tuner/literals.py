@@ -9,6 +9,10 @@ _PLAIN = re.compile(r"[-+]?(?!0[\d_])(?:\d+(?:_\d+)*(?:\.[\d_]*)?|\.\d+)(?:[eE][
 _POWER = re.compile(r"(?P<head>(?:(?P<base>2|10) *\*\*|1 *<<) *)(?P<exponent>-?\d\d?)", re.ASCII)
 
 
+class Unreadable(Exception):
+    """Says why a file cannot be parsed."""
+
+
 @dataclass(frozen=True)
 class Literal:
     """A place in a file's text that may hold a number."""

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ratchet.agents.tuner.literals import Literal, is_seed
+from ratchet.agents.tuner.literals import Literal, Unreadable, is_seed
 
 _GENERATORS = {"Random", "PCG64", "MT19937", "Philox", "SFC64", "key"}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -32,8 +32,8 @@ def literals(text: str) -> list[Literal]:
             tree = ast.parse(text)
         seeds = _seeds(tree)
         named = list(_children(tree, _Place(variables=_variables(tree))))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise Unreadable(str(error).replace("<unknown>, ", "")) from error
     starts = [0, *(match.end() for match in re.finditer(r"\r\n?|\n", text))]
 
     def offset(line: int, column: int) -> int:
@@ -69,9 +69,8 @@ def _visit(node: ast.AST, place: _Place) -> _Named:
                 node, _Place(f"{place.scope}{node.name}.", place.lines, weight, _variables(node))
             )
         case ast.arguments():
-            positional = zip(reversed(node.posonlyargs + node.args), reversed(node.defaults), strict=False)
-            for argument, default in (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True)):
-                yield from _value(argument.arg, default, place)
+            for name, default in _defaults(node):
+                yield from _value(name, default, place)
         case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             for target, value in zip(targets, values, strict=False):
                 yield from _assignment(target, value, place)
@@ -107,7 +106,7 @@ def _value(name: str, node: ast.expr | None, place: _Place) -> _Named:
         case ast.Dict():
             for key, item in zip(node.keys, node.values, strict=True):
                 if isinstance(key, ast.Constant):
-                    yield from _value(f"{name}.{key.value}", item, place)
+                    yield from _value(f"{name}.{key.value!s}", item, place)
         case ast.Call():
             yield from _call(name, node, place)
 
@@ -116,13 +115,19 @@ def _call(name: str, node: ast.Call, place: _Place) -> _Named:
     if _is_seeding(node):
         return
     for keyword in node.keywords:
-        match keyword.arg, node.args:
-            case "default", [ast.Constant(value=str(flag)), *_]:
-                yield from _value(flag.lstrip("-"), keyword.value, place)
-            case "default", _:
-                yield from _value(name, keyword.value, place)
-            case str(argument), _ if _callee(node) not in ("Field", "field", "add_argument", "option"):
-                yield from _value(f"{name}.{argument}", keyword.value, place)
+        if keyword.arg == "default":
+            yield from _value(_option(node) or name, keyword.value, place)
+        elif keyword.arg and _callee(node) not in ("Field", "field", "add_argument", "option"):
+            yield from _value(f"{name}.{keyword.arg}", keyword.value, place)
+
+
+def _option(node: ast.Call) -> str:
+    """The most telling name of a command-line option: `seed` for `"-s", "--seed"`."""
+    given = (*node.args, *(keyword.value for keyword in node.keywords if keyword.arg == "dest"))
+    names = [
+        it.value.lstrip("-") for it in given if isinstance(it, ast.Constant) and isinstance(it.value, str)
+    ]
+    return max(names, key=lambda name: (is_seed(name), len(name)), default="")
 
 
 def _callee(node: ast.Call) -> str:
@@ -135,14 +140,40 @@ def _is_seeding(node: ast.Call) -> bool:
 
 def _seeds(tree: ast.AST) -> set[str]:
     """The names that end up in a seed, whatever they are called."""
-    sources: list[ast.AST] = []
-    for node in ast.walk(tree):
-        match node:
-            case ast.Call() if _is_seeding(node):
-                sources += node.args
-            case ast.keyword(arg=str(name)) | ast.Assign(targets=[ast.Name(id=name)]) if is_seed(name):
-                sources.append(node.value)
-    return {name for source in sources for name in re.findall(r"[^\W\d]\w*(?![\w.(\[])", ast.unparse(source))}
+    flows = [flow for node in ast.walk(tree) for flow in _flows(node)]
+    sources = [value for name, value in flows if is_seed(name)]
+    seeds: set[str] = set()
+    for source in sources:
+        for name in set(re.findall(r"[^\W\d]\w*(?![\w.(\[])", ast.unparse(source))) - seeds:
+            seeds.add(name)
+            sources += [
+                value for to, value in flows if to == name and isinstance(value, ast.Name | ast.BinOp)
+            ]
+    return seeds
+
+
+def _flows(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    """The names that a node gives to values."""
+    match node:
+        case ast.Call() if _is_seeding(node):
+            yield from (("seed", it) for it in (*node.args, *(keyword.value for keyword in node.keywords)))
+        case ast.keyword(arg=str(name)):
+            yield f"{name}=", node.value
+        case ast.Assign(targets=[target, *_]) | ast.AnnAssign(target=target) if node.value:
+            if isinstance(target, ast.Name | ast.Attribute):
+                yield ast.unparse(target).removeprefix("self."), node.value
+        case ast.Dict():
+            pairs = zip(node.keys, node.values, strict=True)
+            yield from ((repr(key.value), value) for key, value in pairs if isinstance(key, ast.Constant))
+        case ast.arguments():
+            yield from _defaults(node)
+
+
+def _defaults(node: ast.arguments) -> Iterator[tuple[str, ast.expr]]:
+    positional = zip(reversed(node.posonlyargs + node.args), reversed(node.defaults), strict=False)
+    for argument, default in (*positional, *zip(node.kwonlyargs, node.kw_defaults, strict=True)):
+        if default:
+            yield argument.arg, default
 
 
 def _variables(scope: ast.AST) -> frozenset[str]:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ratchet.agents.tuner.literals import Literal
+from ratchet.agents.tuner.literals import Literal, Unreadable, is_seed
 
 _STRING = r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*\''''
 _TOKEN = re.compile(
-    rf"(?P<comment>(?:#|//)[^\n]*|/\*.*?\*/)|(?P<time>\d[\d-]*[T ]?\d*:[\d:.+Z-]+)"
+    rf"(?P<comment>(?:#|//)[^\n]*|/\*.*?\*/)|(?P<time>[\d-]{1, 10}[T ]?\d{0, 2}:[\d:.+Z-]+)"
     rf"|(?P<word>(?:{_STRING}|[\w.+-])+)(?P<key>\s*[=:])?|[\[\]{{}},\n]",
     re.DOTALL,
 )
@@ -53,15 +53,19 @@ def bracketed(text: str, *, tables: bool) -> Iterator[Literal]:
 
 
 def indented(text: str) -> list[Literal]:
-    """YAML. An aliased number is found once, at its anchor."""
+    """YAML. An aliased number is found once, at its anchor, and not at all if an alias makes it a seed."""
     import yaml
 
-    seen: set[int] = set()
+    seen: set[yaml.Node] = set()
+    seeds: list[range] = []
 
     def visit(name: str, node: yaml.Node, owners: tuple[int, ...]) -> Iterator[Literal]:
-        if id(node) in seen:
+        if is_seed(name):
+            seeds.append(range(node.start_mark.index, node.end_mark.index))
             return
-        seen.add(id(node))
+        if node in seen:
+            return
+        seen.add(node)
         if isinstance(node, yaml.MappingNode):
             for key, value in node.value:
                 if isinstance(key, yaml.ScalarNode):
@@ -76,6 +80,7 @@ def indented(text: str) -> list[Literal]:
 
     try:
         documents = yaml.compose_all(re.sub("[\ud800-\udfff]", "_", text), yaml.SafeLoader)
-        return [literal for document in documents for literal in visit("", document, ())]
-    except (yaml.YAMLError, RecursionError):
-        return []
+        found = [literal for document in documents for literal in visit("", document, ())]
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Unreadable(getattr(error, "problem", None) or "it is not YAML") from error
+    return [literal for literal in found if not any(literal.start in seed for seed in seeds)]

@@ -1,0 +1,200 @@
+"""What the tuner proposes, given what has been tried and what is in flight."""
+
+import itertools
+import json
+import math
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from benchmarks import tuner as benchmark
+from ratchet.agents.base import Task
+from ratchet.agents.tuner import Tuner, findings
+from ratchet.errors import Exhausted
+from ratchet.records import Attempt, Brief, Outcome
+from tests.desks import Desk, Workshop
+
+
+def brief(attempts=(), experiment=None, best=3.0, noise=0.0):
+    keeps = tuple(it for it in attempts if it.outcome == Outcome.KEPT)
+    recent = tuple(it for it in attempts if it.outcome != Outcome.KEPT)
+    return Brief(experiment or len(attempts) + 1, "", "loss", "minimize", 3.0, best, noise, keeps, recent)
+
+
+def tried(id, outcome, gain, **moves):
+    tuning = {"set": {f"play/a.py:{name}": move for name, move in moves.items()}}
+    return Attempt(id, outcome, "", gain=gain, tuning=tuning)
+
+
+@pytest.fixture
+def propose(tmp_path):
+    """Gives the reply and the file. A new tuner each time, as after a restart, unless one is given."""
+
+    def propose(text, brief, tuner=None, shop=None, tuning=None):
+        desk = Desk(tmp_path / str(brief.experiment), {"play/a.py": text.encode()})
+        reply = (tuner or Tuner()).work(Task("tuner", brief, tuning=tuning or {}), desk, shop or Workshop())
+        return reply, desk.read().decode()
+
+    return propose
+
+
+def values(text):
+    exec(text, {}, names := {})
+    return names
+
+
+def night(propose, text, loss, experiments):
+    """Keeps what is better. A loss of None is a crash."""
+    attempts, trees, best = [], [text], loss(**values(text))
+    for id in range(1, experiments + 1):
+        reply, tree = propose(text, brief(attempts, best=best))
+        value = loss(**values(tree))
+        gain = None if value is None else best - value
+        outcome = Outcome.CRASHED if gain is None else Outcome.KEPT if gain > 0 else Outcome.DISCARDED
+        attempts.append(
+            Attempt(id, outcome, reply.text, gain=gain, tuning=json.loads(json.dumps(reply.tuning)))
+        )
+        trees.append(tree)
+        if outcome == Outcome.KEPT:
+            text, best = tree, value
+    return values(text), attempts, trees
+
+
+def test_the_hypothesis_says_what_changed_and_it_costs_nothing(propose):
+    reply, text = propose("LR = 0.1\n", brief())
+    verb, new = re.fullmatch(r"(raise|lower) LR from 0.1 to (\S+)", reply.text).groups()
+    assert text == f"LR = {new}\n" and (verb == "raise") == (float(new) > 0.1) and reply.usd == 0
+
+
+def test_the_hypothesis_names_the_file_when_the_name_is_in_two(tmp_path):
+    desk = Desk(tmp_path, {"play/a.py": b"LR = 0.1\n", "play/b.yaml": b"LR: 0.1\n"})
+    task = Task("tuner", brief(), tuning={"set": {"play/b.yaml:LR": [0.1, 0.3]}})
+    assert Tuner().work(task, desk, Workshop()).text == "raise LR in play/b.yaml from 0.1 to 0.3"
+    assert (desk.read(), desk.read("play/b.yaml")) == (b"LR = 0.1\n", b"LR: 0.3\n")
+
+
+def test_it_finds_a_far_optimum_without_ranges_and_never_repeats_a_tree(propose):
+    def loss(LR, WIDTH, IDLE):
+        return 2 + 0.1 * math.log(LR / 0.05) ** 2 + 0.1 * math.log(WIDTH / 256) ** 2
+
+    best, _, trees = night(propose, "LR = 0.001\nWIDTH = 2**5\nIDLE = 0.3\n", loss, 25)
+    assert 0.035 < best["LR"] < 0.07 and best["WIDTH"] == 256
+    assert len(set(trees)) == len(trees)
+
+
+@pytest.mark.parametrize("failure", [None, 1e300], ids=["crash", "divergence"])
+def test_it_closes_in_on_a_cliff(propose, failure):
+    best, attempts, _ = night(
+        propose, "LR = 0.1\n", lambda LR: failure if LR > 1 else 2 - math.log(LR) / 9, 14
+    )
+    assert 0.7 <= best["LR"] <= 1
+    assert any(it.gain is None or it.gain < -1e100 for it in attempts)
+
+
+def test_it_says_when_a_range_is_used_up(propose):
+    text = "N = 2  # tune: 1..4\n"
+    _, attempts, trees = night(propose, text, lambda N: 3.0, 3)
+    assert sorted(values(tree)["N"] for tree in trees) == [1, 2, 3, 4]
+    with pytest.raises(Exhausted, match="tried every change"):
+        propose(text, brief(attempts))
+
+
+def test_a_value_is_tried_again_after_another_agent_has_changed_the_code(propose):
+    text = "N = 1  # tune: 1..2\n"
+    _, attempts, _ = night(propose, text, lambda N: N, 1)
+    attempts.append(Attempt(2, Outcome.KEPT, "a new layer", gain=0.1))
+    assert propose(text + "import math\n", brief(attempts))[0].text == "raise N from 1 to 2"
+
+
+def test_simultaneous_proposals_differ_before_any_is_recorded(propose):
+    tuner = Tuner()
+    with ThreadPoolExecutor(7) as pool:
+        results = pool.map(lambda id: propose("N = 4  # tune: 1..8\n", brief((), id), tuner), range(1, 8))
+    assert sorted(values(text)["N"] for _, text in results) == [1, 2, 3, 5, 6, 7, 8]
+
+
+@pytest.mark.parametrize("outcome", [Outcome.RUNNING, Outcome.WAITING])
+def test_what_is_in_flight_is_not_repeated_even_on_a_newer_best(propose, outcome):
+    text = "N = 2  # tune: 1..3\n"
+    reply, first = propose(text, brief())
+    attempts = [Attempt(1, outcome, "", tuning=reply.tuning), Attempt(2, Outcome.KEPT, "", gain=0.1)]
+    reply, second = propose(text + "import math\n", brief(attempts))
+    assert {values(first)["N"], values(second)["N"]} == {1, 3}
+    with pytest.raises(Exhausted):
+        propose(text + "import math\n", brief([*attempts, Attempt(3, outcome, "", tuning=reply.tuning)]))
+
+
+def test_an_interrupted_change_is_proposed_again(propose):
+    tuner, text = Tuner(), "N = 1  # tune: 1..2\n"
+    reply, first = propose(text, brief(), tuner)
+    assert propose(text, brief([Attempt(1, Outcome.INTERRUPTED, "", tuning=reply.tuning)]), tuner)[1] == first
+
+
+def test_its_constants_are_set_again_on_a_best_that_moved(propose):
+    tuner = Tuner()
+    first, text = propose("LR = 0.1; N = 4  # tune: off\nB = 0.5\n", brief(), tuner)
+    again, moved = propose("# new\nN = 6\nB = 0.5123  # why\n", brief(), tuner, tuning=first.tuning)
+    assert moved == f"# new\nN = 6\nB = {values(text)['B']}  # why\n" and "from 0.5123" in again.text
+
+
+@pytest.mark.parametrize(
+    "now", ["", "N = 7\n", "N = 3  # tune: 1..4\n", "N = 3  # tune: off\n", "N = 2**2\n"]
+)
+def test_a_value_that_no_longer_fits_is_left_out(propose, now):
+    tuning = tried(1, Outcome.WAITING, None, N=[3, 7], LR=[0.1, 0.3]).tuning
+    reply, text = propose(now + "LR = 0.1\n", brief(), tuning=tuning)
+    assert (reply.text, text) == ("raise LR from 0.1 to 0.3", now + "LR = 0.3\n")
+
+
+def test_a_bad_annotation_is_reported_once_and_its_line_stays(propose):
+    tuner, shop, line = Tuner(), Workshop(), "A = 3  # tune: 1-8\n"
+    assert all(propose(line + "B = 4\n", brief((), id), tuner, shop)[1].startswith(line) for id in (1, 2))
+    (event,) = shop.events
+    assert event.kind == "guard" and "play/a.py, line 1" in event.message
+
+
+def test_findings_give_a_line_for_each_constant_with_the_largest_effect_first():
+    attempts = [
+        tried(1, Outcome.DISCARDED, 0.001, DECAY=[0.1, 0.2]),
+        tried(2, Outcome.KEPT, 0.5, LR=[0.1, 0.3]),
+        tried(3, Outcome.DISCARDED, -0.4, LR=[0.3, 0.9]),
+        tried(4, Outcome.CRASHED, None, LR=[0.3, 3.0]),
+        tried(5, Outcome.RUNNING, None, DEPTH=[3, 4]),
+    ]
+    assert findings(brief(attempts, noise=0.01)).splitlines() == [
+        "- play/a.py:LR: better: 0.1 to 0.3; crashed or rejected: 0.3 to 3; worse: 0.3 to 0.9",
+        "- play/a.py:DECAY: flat: 0.1 to 0.2",
+    ]
+    assert findings(brief()) == ""
+
+
+@pytest.mark.parametrize("kind", benchmark.KINDS)
+def test_the_benchmarks_problems_are_scaled_from_the_start_to_the_best(kind):
+    for seed in range(10):
+        problem = benchmark.Problem(benchmark.KINDS[kind], seed)
+        assert (problem.missing(problem.start), problem.missing(problem.best)) == (1, 0)
+        assert problem.evaluator()(problem.start) and problem.evaluator()(problem.best)
+
+
+@pytest.mark.parametrize("search", [benchmark.tuner, benchmark.tpe, benchmark.at_random])
+def test_each_search_pays_for_every_evaluation_and_keeps_to_the_ranges(search, monkeypatch):
+    if search is benchmark.tpe:
+        pytest.importorskip("optuna")
+    problem, points = benchmark.Problem(benchmark.KINDS["6 with noise"], 0), []
+    evaluate = problem.evaluator()
+    monkeypatch.setattr(problem, "evaluator", lambda: lambda point: points.append(point) or evaluate(point))
+    *_, best = itertools.islice(search(problem, False) if search is benchmark.tuner else search(problem), 15)
+    assert len(points) == 15 and points[0] == problem.start and best in points
+    assert all(
+        it.low <= x <= it.high for point in points for it, x in zip(problem.ranges, point, strict=True)
+    )
+
+
+def test_the_benchmark_needs_a_clear_lead_at_both_budgets():
+    results = np.random.default_rng(0).normal(10, 1, size=(50, 4, 2))
+    results[:, 2, 0] += 5
+    assert not benchmark.beats_tpe(results)
+    results[:, 2, 1] += 5
+    assert benchmark.beats_tpe(results)
