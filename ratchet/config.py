@@ -1,7 +1,6 @@
 """The settings, validated."""
 
 import difflib
-import math
 import operator
 import re
 from collections.abc import Mapping
@@ -19,26 +18,15 @@ from pydantic import (
 
 from ratchet.errors import SetupError
 from ratchet.records import Goal
+from ratchet.text import parse_duration
 
 OWN_METRICS = ("wall_seconds", "peak_memory_mb")
 
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 _LIMIT = re.compile(r"\s*(<=|>=|==|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _TIMING = re.compile(
     r"(^|[\W_])(s|ms|us|µs|ns|secs?|seconds|time|runtime|latency|duration|throughput|speed|speedup|[qrf]ps)($|[\W_])"
 )
-
-
-def parse_duration(value: object) -> float:
-    text = str(value).replace(" ", "").lower()
-    if re.fullmatch(r"(\d+(\.\d+)?[dhms])+", text):
-        seconds = sum(float(size) * _UNITS[unit] for size, unit in re.findall(r"([\d.]+)(\w)", text))
-    else:
-        seconds = float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else 0.0
-    if not 0 < seconds < math.inf:
-        raise ValueError(f'{value!r} is not a duration; write seconds, or "90s", "10m" or "1h30m"')
-    return seconds
 
 
 def within(value: float, limit: str) -> bool:

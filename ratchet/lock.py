@@ -38,9 +38,9 @@ class Lock:
         os.close(self._file)
         other = last_holder(self._git_dir)
         who = f"`ratchet {other.command}` (process {other.pid})" if other else "ratchet"
-        raise RatchetError(
-            f"{who} is already running in this repository. See `ratchet status`, or end it with `ratchet stop`."
-        )
+        daemon = other is None or other.command == "run"
+        advice = "See `ratchet status`, or end it with `ratchet stop`." if daemon else "Wait for it to end."
+        raise RatchetError(f"{who} is already running in this repository. {advice}")
 
     def announce(self, run: str | None) -> None:
         # One padded write, so that a reader never sees half of it.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ratchet.config import Settings
 
 TEXT_LIMIT = 2**20  # for the settings and the method
-DATABASE = "ratchet.db"
+DATABASE, DAEMON_LOG = "ratchet.db", "daemon.log"
 
 
 @dataclass(frozen=True)
@@ -122,6 +122,10 @@ class Project:
         return self.runs / DATABASE
 
     @property
+    def daemon_log(self) -> Path:
+        return self.runs / DAEMON_LOG
+
+    @property
     def work(self) -> Path:
         """Private copies. Nothing in it outlives the command that made it."""
         return self.runs / ".work"
@@ -153,7 +157,7 @@ class Project:
 
 def check_run_name(name: str) -> str:
     """A run's name is also a folder in `runs/` and part of a branch's name."""
-    reserved = name.startswith(DATABASE) or name.endswith((".lock", ".")) or ".." in name
+    reserved = name.startswith((DATABASE, DAEMON_LOG)) or name.endswith((".lock", ".")) or ".." in name
     if reserved or not re.fullmatch(r"[^\W_][\w.+-]{0,79}", name):
         raise SetupError(f"{name!r} cannot name a run. Use letters, digits and dashes, such as `lr-sweep`.")
     return name

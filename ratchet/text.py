@@ -1,6 +1,7 @@
 """Text as people save it, and text from models and logs made safe to show."""
 
 import codecs
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[()][0-9A-B]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -89,6 +91,17 @@ def tail(text: str, lines: int = 30, limit: int = 4000) -> str:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).replace(" ", "").lower()
+    if re.fullmatch(r"(\d+(\.\d+)?[dhms])+", text):
+        seconds = sum(float(size) * _UNITS[unit] for size, unit in re.findall(r"([\d.]+)(\w)", text))
+    else:
+        seconds = float(text) if re.fullmatch(r"\d+(\.\d+)?", text) else 0.0
+    if not 0 < seconds < math.inf:
+        raise ValueError(f'{value!r} is not a duration; write seconds, or "90s", "10m" or "1h30m"')
+    return seconds
 
 
 def duration(seconds: float) -> str:

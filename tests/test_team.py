@@ -338,7 +338,8 @@ def test_a_custom_command_gets_only_what_is_set(build, shop):
     team = build(agent, custom=True, cheap=True)
     assert (team.route(stuck), team.reviews(PROPOSAL), team.remembers) == (Route.STRONG, False, False)
     assert team.repair(BRIEF, PROPOSAL, [Failure(Outcome.CRASHED, "x")], shop) is None
-    assert team.plan(BRIEF, Route.STRONG, shop) is team.remember(BRIEF, [], shop) is None
+    assert not team.plans(Route.STRONG)
+    assert team.remember(BRIEF, [], shop) is None
     assert not agent.tasks
     assert build(custom=True, panel=True).route(stuck) is Route.PANEL
     assert build(custom=True, tuner=True).route(stuck) is Route.TUNER

@@ -21,7 +21,13 @@ from ratchet.repo.private import PrivateGit
 
 class Bench:
     def __init__(
-        self, project: Project, settings: Settings, repository: Repository, base: Commit, setup: Path, cancel: Cancel
+        self,
+        project: Project,
+        settings: Settings,
+        repository: Repository,
+        base: Commit,
+        setup: Path,
+        cancel: Cancel,
     ) -> None:
         level = sandbox.choose(settings.sandbox.level, settings.sandbox.require)
         self.shape = shape(settings)
@@ -29,9 +35,13 @@ class Bench:
         self.repository = repository
         self.layout = layout = Layout(project, settings, repository, base)
         if not layout.editable(base):
-            raise SetupError(f"`editable` matches no file of commit {base.sha[:7]}. Mend it, or commit the files.")
+            raise SetupError(
+                f"`editable` matches no file of commit {base.sha[:7]}. Mend it, or commit the files."
+            )
         view = self._view(project, settings, level, base)
-        self.site = prepare(settings, layout.scope, layout.whole, layout.fixed, view, setup, repository, cancel)
+        self.site = prepare(
+            settings, layout.scope, layout.whole, layout.fixed, view, setup, repository, cancel
+        )
         self.private_git = PrivateGit(repository, project.work / "git")
         self.turns = Turns(enforced=settings.metric.timing and not settings.evaluate.ray)
         self.slots = self._slots(settings)
@@ -57,7 +67,11 @@ class Bench:
             checkout=project.root,
             links=checkout_links(project.root, settings),
             readable=tuple(path for path in readable if path.is_file() and not path.is_symlink()),
-            denied=(project.runs, self.repository.git_dir, *(path for path in worktrees if path != project.root)),
+            denied=(
+                project.runs,
+                self.repository.git_dir,
+                *(path for path in worktrees if path != project.root),
+            ),
             cache=project.cache,
         )
 
@@ -66,7 +80,9 @@ class Bench:
         names = list(gpus) or [str(number) for number in range(settings.evaluate.slots or 1)]
         alone = bool(gpus) or len(names) == 1
         return [
-            LocalSlot(name, self.folder / f"slot-{name}", self.site, self.repository, gpus.get(name), alone=alone)
+            LocalSlot(
+                name, self.folder / f"slot-{name}", self.site, self.repository, gpus.get(name), alone=alone
+            )
             for name in names
         ]
 
@@ -74,7 +90,14 @@ class Bench:
 def shape(settings: Settings) -> object:
     """The settings that a bench is built from. When they change, it is built again."""
     steps = settings.evaluate
-    return (settings.link, settings.sandbox.level, settings.sandbox.require, steps.slots, steps.gpus, steps.ray)
+    return (
+        settings.link,
+        settings.sandbox.level,
+        settings.sandbox.require,
+        steps.slots,
+        steps.gpus,
+        steps.ray,
+    )
 
 
 class Turns:

@@ -29,7 +29,9 @@ class Limits:
         """Each flag replaces its own key of [budget]; the other keys still hold."""
         budget = settings.budget
         given = {name: value for name, value in asdict(self).items() if value is not None}
-        return Limits(**{"experiments": budget.experiments, "seconds": budget.time, "usd": budget.usd, **given})
+        return Limits(
+            **{"experiments": budget.experiments, "seconds": budget.time, "usd": budget.usd, **given}
+        )
 
     def resume(self, row: Allowance | None) -> bool:
         """Whether these are the limits of an allowance that was cut short."""
@@ -103,7 +105,9 @@ class Budget:
         return None
 
     def nearly_spent(self, in_flight: int) -> bool:
-        return self.experiments_left() - in_flight <= 1 or self.working_seconds() < 10 * self.evaluation_seconds
+        return (
+            self.experiments_left() - in_flight <= 1 or self.working_seconds() < 10 * self.evaluation_seconds
+        )
 
     def usd_left(self) -> float | None:
         if self.row.usd is None:
@@ -133,7 +137,9 @@ class Budget:
     def learn(self, seconds: float, usd: float) -> None:
         """Takes in what one evaluation cost."""
         self.evaluation_usd = max(self.evaluation_usd, usd)
-        self.evaluation_seconds += (seconds - self.evaluation_seconds) * (0.3 if self.evaluation_seconds else 1)
+        self.evaluation_seconds += (seconds - self.evaluation_seconds) * (
+            0.3 if self.evaluation_seconds else 1
+        )
 
     def _closing_usd(self) -> float:
         return self.closing_evaluations * self.evaluation_usd

@@ -1,5 +1,6 @@
 """A proposal as a commit: made, passed through the gates, carried onto a newer best, and kept."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sqlmodel import col
@@ -29,7 +30,9 @@ def submit(work: Work, proposal: Proposal, parent: Kept) -> Candidate:
     """Commits it, whatever it is, so that every attempt has a ref. Raises Failed if a gate refuses it."""
     too_large = _too_large(proposal.change)
     # A broken .gitmodules would make `git fsck` fail in the user's repository.
-    stored = () if too_large else tuple(e for e in proposal.change if not e.path.lower().endswith(".gitmodules"))
+    stored = (
+        () if too_large else tuple(e for e in proposal.change if not e.path.lower().endswith(".gitmodules"))
+    )
     work.row.hypothesis = one_line(proposal.hypothesis) or "(no hypothesis)"
     work.row.route, work.row.tuning = proposal.route, dict(proposal.tuning)
     candidate = Candidate(proposal, parent, Kept(work.row.id, commit(work, parent, stored)))
@@ -43,24 +46,33 @@ def carry(work: Work, candidate: Candidate) -> Candidate:
     best, repository = work.session.line.best, work.session.repository
     if candidate.parent is best:
         return candidate
-    change = changes.carry(candidate.proposal.change, lambda path: repository.read(best.commit.files.get(path)))
+    change = changes.carry(
+        candidate.proposal.change, lambda path: repository.read(best.commit.files.get(path))
+    )
     work.session.evidence.forget(candidate.own.commit.tree)
     return submit(work, replace(candidate.proposal, change=change), best)
 
 
-def commit(work: Work, parent: Kept, change: Change, body: str = "", *trailers: str) -> Commit:
+def commit(
+    work: Work, parent: Kept, change: Change, body: Sequence[str] = (), trailers: Sequence[str] = ()
+) -> Commit:
     """A new version of the experiment's commit. The row is saved with the next write."""
     row = work.row
     trailers = (f"Ratchet-Run: {row.run}", f"Ratchet-Experiment: {row.id}", *trailers)
-    message = "\n\n".join(filter(None, (row.hypothesis, body, "\n".join(trailers)))) + "\n"
+    message = "\n\n".join(filter(None, (row.hypothesis, *body, "\n".join(trailers)))) + "\n"
     replaced = [(f"{versions_ref(row.run)}/{row.id}-{row.commit[:12]}", row.commit)] if row.commit else []
-    made = work.session.repository.commit(parent.commit, change, message, experiment_ref(row.run, row.id), *replaced)
+    made = work.session.repository.commit(
+        parent.commit, change, message, experiment_ref(row.run, row.id), *replaced
+    )
     row.commit, row.tree, row.parent = made.sha, made.tree, parent.commit.sha
     return made
 
 
 def _too_large(change: Change) -> str | None:
-    if len(change) > CHANGE_FILES or sum(len(edit.after.data) for edit in change if edit.after) > CHANGE_BYTES:
+    if (
+        len(change) > CHANGE_FILES
+        or sum(len(edit.after.data) for edit in change if edit.after) > CHANGE_BYTES
+    ):
         return f"the change is over the limit of {CHANGE_FILES} files or {CHANGE_BYTES >> 20} MB, and was not stored"
     return None
 
@@ -85,5 +97,7 @@ def _refusal(work: Work, candidate: Candidate) -> str | None:
 def _twin(work: Work) -> Experiment | None:
     """The experiment that first had this very tree."""
     same = (col(Experiment.tree) == work.row.tree, col(Experiment.id) != work.row.id)
-    twins = work.session.store.rows(Experiment, work.row.run, *same, col(Experiment.outcome) != Outcome.INTERRUPTED)
+    twins = work.session.store.rows(
+        Experiment, work.row.run, *same, col(Experiment.outcome) != Outcome.INTERRUPTED
+    )
     return next((twin for twin in twins if not twin.reason.startswith((REPEAT, EMPTY))), None)

@@ -115,7 +115,9 @@ class Desk:
             return Failure(Outcome.REJECTED, violation)
         files = changed(self._best, change)
         tree = f"{booking.parent.tree}+{hash(change)}"
-        job = Job(booking.settings, tree, files, booking.experiment, 0, checks=name == "checks", measure=False)
+        job = Job(
+            booking.settings, tree, files, booking.experiment, 0, checks=name == "checks", measure=False
+        )
         with self._bench.turns.take("agent", booking.cancel):
             result = self._station.slot.evaluate(job, booking.cancel)
         booking.spend(result.usd)
@@ -155,7 +157,11 @@ class Desk:
 
     def _is_litter(self, path: str, rules: dict[str, bytes]) -> bool:
         folder = "/" * os.path.isdir(self.path / path)
-        return bool(_LITTER & set(path.split("/"))) or self._room.is_linked(path) or ignored(path + folder, rules)
+        return (
+            bool(_LITTER & set(path.split("/")))
+            or self._room.is_linked(path)
+            or ignored(path + folder, rules)
+        )
 
     def _ignore_files(self) -> dict[str, bytes]:
         found = ((path, entry) for path, entry in self._best.items() if f"/{path}".endswith("/.gitignore"))

@@ -30,7 +30,7 @@ class Streaks:
         if self._idle >= guards.idle_experiments:
             return (
                 f"{self._idle} experiments in a row brought nothing new to measure (the last: {row.reason}). "
-                "Give the agent a direction in the method or with `ratchet suggest`, or raise `guards.idle_experiments`."
+                "Give the agent a direction in the method or by `ratchet suggest`, or raise `guards.idle_experiments`."
             )
         if self._alike >= 2 * guards.idle_experiments:
             return (

@@ -31,6 +31,7 @@ class Journal:
     def __init__(self, store: Store, run: Run, folder: RunFolder, budget: Budget, listener: Listener) -> None:
         self.store, self.run, self.folder, self.listener = store, run, folder, listener
         self.on_question: Callable[[Question], None] = lambda _: None
+        self.on_keep: Callable[[Experiment], None] = lambda _: None
         self._budget = budget
 
     def doing(self, row: Experiment | None, activity: str, *, waiting: bool = False) -> None:
@@ -41,13 +42,17 @@ class Journal:
             self.listener.doing(None, activity or None)
         elif row.finished_at is None:
             self.store.update(row, reason=activity, outcome=Outcome.WAITING if waiting else Outcome.RUNNING)
-            self.listener.doing(row.id, f"#{row.id} {activity}" + f": {row.hypothesis}" * bool(row.hypothesis))
+            self.listener.doing(
+                row.id, f"#{row.id} {activity}" + f": {row.hypothesis}" * bool(row.hypothesis)
+            )
 
     def finish(self, row: Experiment, outcome: Outcome, reason: str, **fields: Any) -> None:
         """The outcome and its charge to the budget are one transaction."""
         if outcome not in (Outcome.BASELINE, Outcome.INTERRUPTED):
             self._budget.tally().spent_experiments += 1
-        self.store.update(row, outcome=outcome, reason=one_line(reason, 600), finished_at=time.time(), **fields)
+        self.store.update(
+            row, outcome=outcome, reason=one_line(reason, 600), finished_at=time.time(), **fields
+        )
         self.listener.doing(row.id, None)
         self.listener.finished(self.run, row)
 
@@ -64,7 +69,9 @@ class Journal:
                 self.event("warning", message, loud=True)
 
     def ask(self, experiment: int, text: str, *, approval: bool = False, **details: Any) -> None:
-        question = Question(run=self.run.name, experiment=experiment, approval=approval, text=plain(text), **details)
+        question = Question(
+            run=self.run.name, experiment=experiment, approval=approval, text=plain(text), **details
+        )
         self.store.save(question)
         self.event("question", f"needs you: {one_line(text)} See `ratchet inbox`.", experiment, loud=True)
         self.on_question(question)
@@ -75,7 +82,9 @@ class Journal:
             self.store.save(Call(run=row.run, experiment=row.id, **asdict(record)), row)
         elif isinstance(record, records.Turn):
             texts = {name: plain(getattr(record, name))[:_TURN_TEXT] for name in ("prompt", "answer")}
-            fields = asdict(record) | texts | {"disagreement": record.disagreement and plain(record.disagreement)}
+            fields: dict[str, Any] = (
+                asdict(record) | texts | {"disagreement": record.disagreement and plain(record.disagreement)}
+            )
             self.store.save(Turn(run=row.run, experiment=row.id, **fields))
         elif record.kind == "question":
             self.ask(row.id, record.message)
@@ -92,7 +101,9 @@ class Journal:
         digest = hashlib.sha256(text.encode()).hexdigest()[:12]
         latest = self.store.latest(Document, self.run.name, col(Document.kind) == kind)
         if latest is None or latest.digest != digest:
-            self.store.save(Document(run=self.run.name, kind=kind, digest=digest, by_person=by_person, text=text))
+            self.store.save(
+                Document(run=self.run.name, kind=kind, digest=digest, by_person=by_person, text=text)
+            )
         return digest
 
     def write_log(self, experiment: int, text: str) -> None:

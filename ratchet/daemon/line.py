@@ -30,8 +30,17 @@ class Line:
 
     def load(self, experiment: int, sha: str | None) -> Kept:
         if not sha or not self._repository.resolve(sha):
-            raise SetupError(f"Commit {sha} of the run {self._run.name} is not in this repository. Use --new.")
+            raise SetupError(
+                f"Commit {sha} of the run {self._run.name} is not in this repository. Use --new."
+            )
         return Kept(experiment, self._repository.load(sha))
+
+    def at(self, sha: str | None) -> Kept:
+        """The base or the keep with this commit."""
+        if sha == self.best.commit.sha:
+            return self.best
+        keep = self._journal.store.latest(Experiment, self._run.name, Experiment.commit == sha)
+        return self.load(keep.id if keep else 0, sha)
 
     def peak(self) -> Kept:
         """The keep with the best value. Simplifications are held to it, so a series of them cannot slide."""
@@ -41,6 +50,7 @@ class Line:
         self.best = Kept(row.id, commit)
         self._climb(row)
         self.follow()
+        self._journal.on_keep(row)
 
     def follow(self) -> None:
         """Moves the branch to the best keep, unless that would disturb the user."""
@@ -54,7 +64,9 @@ class Line:
     def _move(self) -> str | None:
         run, best = self._run, self.best.commit.sha
         ref = f"refs/heads/{run.branch}"
-        at, _, checkout = self._repository.text("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
+        at, _, checkout = self._repository.text(
+            "for-each-ref", "--format=%(objectname) %(worktreepath)", ref
+        ).partition(" ")
         if at != best:
             if at and at != run.branch_at and not self._caught_up(at):
                 return f"Someone moved {run.branch}, so ratchet leaves it alone. Rename it to have it made again."

@@ -30,7 +30,9 @@ async def measure(
     own = purpose in ("baseline", "candidate", "choice")
     files = session.bench.layout.visible(tree.commit)
     seed = secrets.randbelow(2**31 - 1)
-    job = Job(session.settings, tree.commit.tree, files, tree.experiment, seed, split, checks, keep_outputs=own)
+    job = Job(
+        session.settings, tree.commit.tree, files, tree.experiment, seed, split, checks, keep_outputs=own
+    )
     result = await work.call(_evaluate, work, slot, job, purpose in ("candidate", "choice"))
     result = _vetted(result, session.run, first=purpose == "baseline")
     if own:
@@ -65,7 +67,10 @@ def _evaluate(work: Work, slot: Slot, job: Job, bounded: bool) -> Result:
     while True:
         _await_clear(work, slot)
         try:
-            with session.bench.turns.take("measurement", work.cancel), work.reserve(session.budget.evaluation_usd):
+            with (
+                session.bench.turns.take("measurement", work.cancel),
+                work.reserve(session.budget.evaluation_usd),
+            ):
                 began = time.monotonic()
                 result = slot.evaluate(job, work.cancel)
                 work.spend(result.usd)

@@ -18,7 +18,6 @@ from ratchet.daemon.slots import Slots
 from ratchet.judge import Evidence
 from ratchet.project import Project
 from ratchet.records import Goal, Outcome
-from ratchet.repo.files import remove
 from ratchet.repo.git import Repository
 from ratchet.store.tables import Measurement
 
@@ -42,6 +41,7 @@ class Session:
         self.slots = Slots()
         self.obstacles: dict[str, str] = {}  # why a slot cannot be used now, by its name
         self.with_git = False  # desks get a one-commit repository
+        self.on_wait: Callable[[], None] = lambda: None  # some work waits for something outside
         self.threads = ThreadPoolExecutor(1024, "ratchet")
         self._loop = asyncio.get_running_loop()
 
@@ -60,7 +60,6 @@ class Session:
     def close(self) -> None:
         self.threads.shutdown()
         self._close_bench()
-        remove(self.project.work)
 
     def _close_bench(self) -> None:
         if self.slots.all:

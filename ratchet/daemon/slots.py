@@ -32,13 +32,24 @@ class Slots:
     def stock(self, slots: Sequence[Slot]) -> None:
         self.all, self._free = slots, list(slots)
 
+    @property
+    def in_use(self) -> int:
+        return len(self.all) - len(self._free)
+
+    def held_back(self) -> set[int]:
+        """The experiments that wait for their first slot."""
+        return {claim.experiment for claim in self._claims if not claim.for_summit}
+
     def pause(self, paused: bool) -> None:
         """Winners go on, since they are the work in hand."""
-        self._paused = paused
-        self._dispatch()
+        if self._paused != paused:
+            self._paused = paused
+            self._dispatch()
 
     @asynccontextmanager
-    async def lease(self, experiment: int, count: int = 1, *, summit: bool = False) -> AsyncIterator[list[Slot]]:
+    async def lease(
+        self, experiment: int, count: int = 1, *, summit: bool = False
+    ) -> AsyncIterator[list[Slot]]:
         """The summit stays with the experiment until it calls `step_down`."""
         claim = _Claim(experiment, count, summit)
         self._claims.append(claim)

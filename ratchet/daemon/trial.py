@@ -1,9 +1,10 @@
 """Measures a candidate and the incumbent for as long as the judge asks."""
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ratchet.daemon.candidate import Candidate
+from ratchet.daemon.finding import Finding
 from ratchet.daemon.guards import Streaks
 from ratchet.daemon.line import Kept
 from ratchet.daemon.measuring import Failed, measure, measure_incumbent
@@ -11,24 +12,14 @@ from ratchet.daemon.work import Work
 from ratchet.errors import Outage
 from ratchet.evaluation import gates
 from ratchet.evaluation.slot import Slot
-from ratchet.judge import Action, Gain, Rule, Verdict
+from ratchet.judge import Action, Rule, Verdict
 from ratchet.records import Failure, Outcome
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A candidate that is `better` but not `proven` was cut short, because the best moved."""
-
-    value: float
-    gain: Gain
-    better: bool
-    proven: bool
-    near_miss: bool
-    simplification: bool = False
-
-
 class Trial:
-    def __init__(self, work: Work, streaks: Streaks, candidate: Candidate, slots: list[Slot], rule: Rule) -> None:
+    def __init__(
+        self, work: Work, streaks: Streaks, candidate: Candidate, slots: list[Slot], rule: Rule
+    ) -> None:
         self._work, self._session, self._streaks = work, work.session, streaks
         self._candidate, self._slots, self._rule = candidate, slots, rule
         self._checked = False
@@ -53,7 +44,9 @@ class Trial:
     async def _against(self, incumbent: Kept, rule: Rule) -> Finding:
         session, slot, experiment = self._session, self._slots[0], self._work.row.id
         while True:
-            verdict = session.evidence.judge(self._candidate.own.commit.tree, incumbent.commit.tree, slot.name, rule)
+            verdict = session.evidence.judge(
+                self._candidate.own.commit.tree, incumbent.commit.tree, slot.name, rule
+            )
             if finding := self._finding(verdict):
                 return finding
             if verdict.gain:
@@ -87,7 +80,9 @@ class Trial:
                 return
             except Outage as outage:
                 if best_worked:
-                    raise Failed(Failure(Outcome.CRASHED, f"{outage} every time, while the best works")) from outage
+                    raise Failed(
+                        Failure(Outcome.CRASHED, f"{outage} every time, while the best works")
+                    ) from outage
                 best_worked = await self._machine_works(slot)
             except Failed as failed:
                 suspicious = failed.failure.outcome is Outcome.CRASHED and self._streaks.suspect_machine()

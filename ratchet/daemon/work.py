@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from ratchet.agents.base import Desk
@@ -30,6 +30,20 @@ class Work:
         self.stuck = False  # it waits for something outside
         self._own = own
         self._activity = ""
+
+    @classmethod
+    def errand(cls, session: Session) -> "Work":
+        """Work for the run as a whole. The baseline's row pays for it."""
+        (baseline,) = session.store.rows(Experiment, session.run.name, Experiment.id == 0)
+        return cls(session, baseline, own=False)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.row.seconds += time.monotonic() - began
 
     async def call(self, action: Callable[..., T], *arguments: Any) -> T:
         """Runs it in a thread. When the task is cancelled, the thread has ended before this raises."""
@@ -67,12 +81,18 @@ class Work:
         seconds = min(session.settings.guards.backoff * 2 ** min(attempt, 30), _LONGEST_BACKOFF)
         if outage.retry_after is not None:
             seconds = min(max(outage.retry_after, seconds if attempt else 0), _LONGEST_RETRY_AFTER)
-        reason, again = one_line(str(outage)).rstrip("."), time.strftime("%H:%M:%S", time.localtime(time.time() + seconds))
-        session.post(session.journal.event, "outage", f"{reason}; trying again in {duration(seconds)}", self.row.id)
+        reason, again = (
+            one_line(str(outage)).rstrip("."),
+            time.strftime("%H:%M:%S", time.localtime(time.time() + seconds)),
+        )
+        session.post(
+            session.journal.event, "outage", f"{reason}; trying again in {duration(seconds)}", self.row.id
+        )
         self.wait(f"waiting out an outage until {again}: {reason}", seconds)
 
     def wait(self, activity: str, seconds: float) -> None:
         self.session.post(self._show, activity, True)
+        self.session.post(self.session.on_wait)
         self.stuck = True
         self.cancel.sleep(seconds)
         self.stuck = False
@@ -80,7 +100,9 @@ class Work:
 
     def desk(self, start: Change = ()) -> AbstractContextManager[Desk]:
         session = self.session
-        booking = Booking(session.settings, self.row.id, self.parent.commit, self.cancel, self.spend, session.with_git)
+        booking = Booking(
+            session.settings, self.row.id, self.parent.commit, self.cancel, self.spend, session.with_git
+        )
         return session.desks.book(booking, start)
 
     def usd_left(self) -> float | None:

@@ -44,7 +44,9 @@ class Builds:
         written = (*survey.altered, *survey.touched, *survey.extra)
         outputs = {path: entry for path, entry in cached.items() if path not in written}
         for name in written:
-            outputs |= {path: self._store(entry) for path, entry in walk(room.copy.path, name, room.is_linked)}
+            outputs |= {
+                path: self._store(entry) for path, entry in walk(room.copy.path, name, room.is_linked)
+            }
         self._outputs = dict([*self._outputs.items(), (tree, outputs)][-_TREES:])
         self._last_sources, self._last_outputs = sources, outputs
         in_use = {entry.content for listing in self._outputs.values() for entry in listing.values()}

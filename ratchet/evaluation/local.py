@@ -20,7 +20,16 @@ _GPU_SECONDS = 5.0  # between looks at a GPU that was free; nvidia-smi is slow b
 
 
 class LocalSlot:
-    def __init__(self, name: str, folder: Path, site: Site, blobs: Blobs, gpus: str | None = None, *, alone: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        site: Site,
+        blobs: Blobs,
+        gpus: str | None = None,
+        *,
+        alone: bool = True,
+    ) -> None:
         """`gpus` becomes CUDA_VISIBLE_DEVICES. `alone`: no other slot uses the GPUs that this one sees."""
         self.name = name
         self.level = site.candidate.level
@@ -82,7 +91,9 @@ def disk_obstacle(folder: Path, settings: Settings) -> str | None:
 
 def _gpu_shares(nvidia_smi: str, gpus: str | None) -> list[float]:
     try:
-        table = subprocess.run([nvidia_smi, *_GPU_QUERY], capture_output=True, text=True, timeout=20, check=True)
+        table = subprocess.run(
+            [nvidia_smi, *_GPU_QUERY], capture_output=True, text=True, timeout=20, check=True
+        )
         rows = [[cell.strip() for cell in line.split(",")] for line in table.stdout.splitlines()]
         wanted = os.environ.get("CUDA_VISIBLE_DEVICES") if gpus is None else gpus
         return [

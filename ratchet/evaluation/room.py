@@ -49,7 +49,9 @@ class Room:
     def lay_out(self, files: Listing, survey: Survey | None = None) -> None:
         if self._links:
             folders = tuple(f"{name}/" for name in self._links)
-            files = {p: entry for p, entry in files.items() if not (p.startswith(folders) or p in self._links)}
+            files = {
+                p: entry for p, entry in files.items() if not (p.startswith(folders) or p in self._links)
+            }
         self.copy.sync(files, survey)
 
     def is_linked(self, path: str) -> bool:

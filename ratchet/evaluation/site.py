@@ -30,7 +30,9 @@ class Site:
 
 def checkout_links(root: Path, settings: Settings) -> dict[str, Path]:
     if missing := [name for name in settings.link if not (root / name).exists()]:
-        raise SetupError(f"`link` names {missing[0]}, which is not in {root}. Create it, or remove the entry.")
+        raise SetupError(
+            f"`link` names {missing[0]}, which is not in {root}. Create it, or remove the entry."
+        )
     # RATCHET_PYTHON has to work even when ratchet is installed inside the checkout.
     own = inside(root, Path(sys.prefix))
     names = [*settings.link, *([own] if own and not below(own, tuple(settings.link)) else [])]
@@ -38,12 +40,22 @@ def checkout_links(root: Path, settings: Settings) -> dict[str, Path]:
 
 
 def prepare(
-    settings: Settings, scope: Scope, whole: Listing, fixed: Listing, view: View, folder: Path, blobs: Blobs, cancel: Cancel
+    settings: Settings,
+    scope: Scope,
+    whole: Listing,
+    fixed: Listing,
+    view: View,
+    folder: Path,
+    blobs: Blobs,
+    cancel: Cancel,
 ) -> Site:
     """`view` has the checkout's links and what nobody may read. `folder` lasts as long as the run."""
     tree = folder / "tree"
     made = _setup(settings, whole, view, folder, blobs, cancel) if settings.evaluate.setup else []
-    links = {**view.links, **{name: tree / name for name in made if not (name in whole and name not in fixed)}}
+    links = {
+        **view.links,
+        **{name: tree / name for name in made if not (name in whole and name not in fixed)},
+    }
     hidden = {name: found for name, source in links.items() if (found := _hidden_in(scope, name, source))}
     public = {name: source for name, source in links.items() if hidden.get(name) != [source]}
     denied = (*view.denied, *scope.outside, *(path for paths in hidden.values() for path in paths))
@@ -57,7 +69,9 @@ def _hidden_in(scope: Scope, name: str, source: Path) -> list[Path]:
     return [root / found for found in scope.find_hidden(root, name)]
 
 
-def _setup(settings: Settings, files: Listing, view: View, folder: Path, blobs: Blobs, cancel: Cancel) -> list[str]:
+def _setup(
+    settings: Settings, files: Listing, view: View, folder: Path, blobs: Blobs, cancel: Cancel
+) -> list[str]:
     """The topmost files and folders that it made. It is trusted, so it runs unconfined."""
     record = folder / "made.json"
     if record.exists():
@@ -66,17 +80,23 @@ def _setup(settings: Settings, files: Listing, view: View, folder: Path, blobs: 
     with closing(room), closing(CappedLog(folder / "setup.log")) as log:
         room.lay_out(files)
         command = settings.evaluate.setup or ""
-        process = Process(command, settings.evaluate.env, _SETUP_SECONDS, log.write, secrets=set(os.environ), network=True)
+        process = Process(
+            command, settings.evaluate.env, _SETUP_SECONDS, log.write, secrets=set(os.environ), network=True
+        )
         code = room.run(process, cancel).code
         if code == RETRY_LATER:
             raise Outage(f"`setup` exited with {RETRY_LATER}")
         if code:
-            raise RatchetError(f"`setup` exited with {code}. Mend it and run again. Its log ends:\n{tail(log.text())}")
+            raise RatchetError(
+                f"`setup` exited with {code}. Mend it and run again. Its log ends:\n{tail(log.text())}"
+            )
     survey = room.copy.survey()
     made = [
         name
         for name in (*survey.extra, *survey.altered, *survey.touched)
-        if (room.copy.path / name).exists() and not name.endswith("__pycache__") and not _holds(name, view.links)
+        if (room.copy.path / name).exists()
+        and not name.endswith("__pycache__")
+        and not _holds(name, view.links)
     ]
     remove(folder / "tmp")
     os.sync()  # a power cut must not leave the record without the files

@@ -58,7 +58,9 @@ class Evaluation:
             try:
                 reading = self._evaluate()
             except _Failed as failed:
-                failure = Failure(failed.outcome, failed.reason, tail(self._log.text(), 60), failed.repairable)
+                failure = Failure(
+                    failed.outcome, failed.reason, tail(self._log.text(), 60), failed.repairable
+                )
             log = self._log.text()
         value, unit = (reading.value, reading.unit) if reading else (None, "")
         rewritten = tuple(sorted(self._rewritten - {self._metric.file}))
@@ -76,11 +78,17 @@ class Evaluation:
             cached = place.builds.cached(job.files, tuple(self._steps.cache))
             files = {**cached, **place.builds.dated(job.files, cached)}
             self._candidate_step("`build`", self._steps.build or "", files)
-            outputs = place.builds.keep(job.tree, job.files, cached, place.candidate, place.survey or Survey())
+            outputs = place.builds.keep(
+                job.tree, job.files, cached, place.candidate, place.survey or Survey()
+            )
         return {**job.files, **outputs}
 
     def _measure(self, files: Listing) -> Reading:
-        files = {path: entry for path, entry in files.items() if path != self._metric.file} if self._metric.file else files
+        files = (
+            {path: entry for path, entry in files.items() if path != self._metric.file}
+            if self._metric.file
+            else files
+        )
         finished, reader = self._candidate_step("`run`", self._steps.run, files)
         readers, room = [reader], self._place.candidate
         if self._steps.score:
@@ -144,7 +152,13 @@ class Evaluation:
         env |= {"RATCHET_SPLIT": job.split, "RATCHET_EXPERIMENT": str(job.experiment)}
         writable = (self._place.out, *user_paths(sandbox.writable, self._place.site.candidate.checkout))
         process = Process(
-            command, env, self._steps.timeout, output, writable=writable, secrets=sandbox.secrets, network=sandbox.network
+            command,
+            env,
+            self._steps.timeout,
+            output,
+            writable=writable,
+            secrets=sandbox.secrets,
+            network=sandbox.network,
         )
         finished = room.run(process, self._cancel)
         self._seconds += finished.wall_seconds
@@ -216,5 +230,7 @@ def _stray(out: Path) -> str | None:
 def _misses_candidate(log: str, files: Listing, fixed: Listing) -> bool:
     """Whether a failure of `score` looks like a try to import or open an editable file."""
     names = {part.partition(".")[0] for path in files if path not in fixed for part in path.split("/")}
-    lines = re.findall(r".*(?:No module named|cannot import|No such file|Cannot find module|Can't get attribute).*", log)
+    lines = re.findall(
+        r".*(?:No module named|cannot import|No such file|Cannot find module|Can't get attribute).*", log
+    )
     return any("Can't get attribute" in line or names & set(re.findall(r"[\w-]+", line)) for line in lines)

@@ -106,7 +106,9 @@ class Copy:
             known.pop(name, None)
 
     def _make_folders(self, listing: Listing) -> None:
-        folders = {name if entry.mode == FOLDER else name.rpartition("/")[0] for name, entry in listing.items()}
+        folders = {
+            name if entry.mode == FOLDER else name.rpartition("/")[0] for name, entry in listing.items()
+        }
         for name in list(folders):
             while (name := name.rpartition("/")[0]) not in folders:
                 folders.add(name)

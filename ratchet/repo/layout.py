@@ -27,7 +27,9 @@ class Layout:
         hidden = {path for path in expanded if scope.is_hidden(path)}
 
         self.whole: Listing = untracked | expanded  # for `setup`
-        self.fixed: Listing = {p: entry for p, entry in self.whole.items() if not scope.may_edit(p)}  # `score`
+        self.fixed: Listing = {
+            p: entry for p, entry in self.whole.items() if not scope.may_edit(p)
+        }  # `score`
         self._shared = {p: entry for p, entry in self.fixed.items() if p in expanded and p not in hidden}
         self._unchanging = (base.files.keys() - tracked.keys()) | self.fixed.keys() | set(replaced)
 

@@ -9,7 +9,14 @@ from ratchet.records import REGULAR
 from ratchet.repo.files import Entry, Listing, empty, remove
 from ratchet.repo.git import Repository, commit_header, data_block, quoted
 
-_CONFIG = b"[core]\nrepositoryformatversion = 0\n[user]\nname = agent\nemail = agent@localhost\n[commit]\ngpgsign = false\n"
+_CONFIG = b"""[core]
+repositoryformatversion = 0
+[user]
+name = agent
+email = agent@localhost
+[commit]
+gpgsign = false
+"""
 _FRAME = {"HEAD": b"ref: refs/heads/main\n", "config": _CONFIG}
 
 
@@ -64,5 +71,7 @@ class PrivateGit:
             stream.write(b'\nls :1 ""\n')
             stream.seek(0)
             quickly = ("-c", "fastimport.unpackLimit=0", "-c", "pack.compression=1", "-c", "core.fsync=none")
-            answer = self._repository.run(f"--git-dir={folder}", *quickly, "fast-import", "--quiet", stdin=stream)
+            answer = self._repository.run(
+                f"--git-dir={folder}", *quickly, "fast-import", "--quiet", stdin=stream
+            )
         return answer.split()[2].decode()

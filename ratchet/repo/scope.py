@@ -23,9 +23,9 @@ class Scope:
     def __init__(self, project: Project, settings: Settings, fixed: Iterable[str] = ()) -> None:
         """`fixed` names further files and folders that no pattern makes editable."""
         root = project.root
-        prompts = (role.prompt for role in settings.team.roles.values() if role.prompt)
+        prompts = (root / role.prompt for role in settings.team.roles.values() if role.prompt)
         own = (project.settings_file, project.runs, root / "ratchet.toml", root / settings.program, *prompts)
-        self._fixed = (*fixed, *settings.link, *filter(None, (inside(root, root / path) for path in own)))
+        self._fixed = (*fixed, *settings.link, *filter(None, (inside(root, path) for path in own)))
         self.outside = _absolute(settings.hidden)
         within = [f"/{glob.escape(name)}" for path in self.outside if (name := inside(root, path))]
         self._editable = _patterns("editable", settings.editable)

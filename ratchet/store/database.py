@@ -48,6 +48,8 @@ class Store:
 
     def rows(self, table: type[Row], run: str, *where: Any, last: int | None = None) -> list[Row]:
         """A run's rows in order of id: all of them, or the `last` few."""
+        if self.session.dirty:
+            self.save()  # reading a row again would undo its unsaved changes
         query = select(table).where(col(table.run) == run, *where).order_by(col(table.id).desc()).limit(last)
         return list(self.session.exec(query.execution_options(populate_existing=True)))[::-1]
 

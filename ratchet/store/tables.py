@@ -122,7 +122,7 @@ class Verification(OfRun, table=True):
 
 class Event(OfRun, table=True):
     experiment: int | None = None
-    kind: str  # start, end, outage, guard, warning, settings, question, notify or verify
+    kind: str  # start, end, outage, guard, warning, settings, question, notify or error
     message: str
 
 

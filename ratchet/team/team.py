@@ -48,9 +48,10 @@ class Team:
         routes += [Route.CHEAP] * self._choice.has_cheap
         return router.choose(brief, routes) if self._on.router else Route.STRONG
 
-    def plan(self, brief: Brief, route: Route, shop: Workshop) -> Plan | None:
-        if route is not Route.PANEL and not (self._on.planner and route in MODELS):
-            return None
+    def plans(self, route: Route) -> bool:
+        return route is Route.PANEL or (self._on.planner and route in MODELS)
+
+    def plan(self, brief: Brief, route: Route, shop: Workshop) -> Plan:
         with self._crew(brief, shop) as crew:
             plan = panel.convene(crew) if route is Route.PANEL else making.design(crew)
         return plan or Plan("(no plan was made)", objection="the planner gave no usable answer")
@@ -68,10 +69,13 @@ class Team:
         with self._crew(brief, shop) as crew:
             return making.attempts(crew, route, plan)
 
+    def repairs(self, proposal: Proposal) -> bool:
+        return self._on.repair and proposal.route in MODELS
+
     def repair(
         self, brief: Brief, proposal: Proposal, failures: Sequence[Failure], shop: Workshop
     ) -> Proposal | None:
-        if not self._on.repair or proposal.route not in MODELS:
+        if not self.repairs(proposal):
             return None
         with self._crew(brief, shop) as crew:
             return mending.repair(crew, proposal, failures)

@@ -1,0 +1,46 @@
+"""Lets the daemon outlive its terminal. The command returns once the daemon has started, or has failed to."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+
+def detach(log: Callable[[], Path]) -> Callable[[], None]:
+    """Call it before any thread starts. It returns in the daemon only, with the way to say that it has started."""
+    waiting, starting = os.pipe()
+    if daemon := os.fork():
+        os.close(starting)
+        sys.exit(_await_start(daemon, waiting))
+    os.close(waiting)
+    os.setsid()
+    _redirect(os.open(os.devnull, os.O_RDONLY), 0)
+    pending = [starting]
+
+    def started() -> None:
+        while pending:
+            _redirect(os.open(log(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 1, 2)
+            try:
+                os.write(starting, b"!")
+            except BrokenPipeError:
+                pass  # the command was killed while it waited
+            finally:
+                os.close(pending.pop())
+
+    return started
+
+
+def _await_start(daemon: int, pipe: int) -> int:
+    signal.signal(signal.SIGINT, lambda *_: os.kill(daemon, signal.SIGTERM))
+    if os.read(pipe, 1):
+        print(f"The daemon is running (process {daemon}). See `ratchet status`; end it with `ratchet stop`.")
+        return 0
+    code = os.waitstatus_to_exitcode(os.waitpid(daemon, 0)[1])
+    return code if code >= 0 else 1
+
+
+def _redirect(file: int, *streams: int) -> None:
+    for stream in streams:
+        os.dup2(file, stream)
+    os.close(file)

@@ -1,0 +1,164 @@
+"""One `ratchet run`, from its checks to its last word."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from sqlmodel import col
+
+from ratchet.agents.choice import Choice
+from ratchet.agents.tuner import Tuner
+from ratchet.daemon import baseline, checkout, verify, weaknesses
+from ratchet.daemon.budget import Budget, deadline
+from ratchet.daemon.controls import Controls
+from ratchet.daemon.journal import Listener
+from ratchet.daemon.loop import Ending, Loop
+from ratchet.daemon.notify import Notifier
+from ratchet.daemon.orders import Orders, adopt_suggestions, drop, has_baseline
+from ratchet.daemon.premises import occupy
+from ratchet.daemon.recovery import recover
+from ratchet.daemon.reloading import Reloader
+from ratchet.daemon.research import Research
+from ratchet.daemon.session import Session
+from ratchet.daemon.work import Work
+from ratchet.errors import Cancelled, Exhausted, RatchetError, SetupError
+from ratchet.project import Project
+from ratchet.repo.git import Repository
+from ratchet.sandbox import stay_awake
+from ratchet.store import Store
+from ratchet.store.tables import Event, Experiment, Question, Run
+
+
+def run(
+    project: Project, orders: Orders, listener: Listener, started: Callable[[], None], began: float
+) -> Run:
+    """`started` is called once nothing in the set-up can refuse the run any more."""
+    with Repository(project.root) as repository:
+        repository.head()
+    settings = orders.settings(project)
+    method, choice = project.method(settings), orders.agent_for(settings)
+    if orders.limits.until:
+        deadline(orders.limits.until)
+
+    async def night(row: Run) -> None:
+        budget = Budget(orders.allowance(store, row, settings), began)
+        with premises.session(store, row, settings, listener, budget) as session, stay_awake():
+            await Night(session, orders, started).spend(choice, method)
+
+    with occupy(project, "run") as premises, Store(project.database, create=True) as store:
+        row = orders.run(project, store, premises.repository, settings)
+        try:
+            store.update(row, request=None)
+            premises.lock.announce(row.name)
+            asyncio.run(night(row))
+        except RatchetError as error:
+            if has_baseline(store, row):
+                store.update(row, state="stopped", why=str(error), activity="")
+            else:
+                drop(project, store, row)
+            raise
+        return row
+
+
+class Night:
+    def __init__(self, session: Session, orders: Orders, started: Callable[[], None]) -> None:
+        self._session, self._store, self._run = session, session.store, session.run
+        self._orders, self._started = orders, started
+        session.on_wait = started
+        self._controls = Controls(session, reports=True)
+        self._notifier = Notifier(session)
+
+    async def spend(self, choice: Choice, method: str) -> None:
+        session, controls = self._session, self._controls
+        with closing(self._notifier):
+            self._begin(choice)
+            recover(session)
+            research, errand = Research(session, choice, method), Work.errand(session)
+            try:
+                await controls.attend(baseline.set_up(errand))
+                await self._get_ready(errand, choice)
+                with closing(Reloader(research, self._orders, errand)) as reloader:
+                    ending = await controls.attend(Loop(research, controls, reloader).run(), lambda: True)
+                if ending.state == "finished" and not controls.stopping:
+                    await controls.attend(self._verify(errand))
+                weaknesses.note(session)
+            except Cancelled:
+                ending = Ending("stopped" if controls.stopping else "finished", controls.why)
+            except Exhausted as error:
+                ending = Ending("finished", str(error))
+            self._end(ending)
+        await asyncio.sleep(0)  # lets a failure of the last notice be recorded
+
+    def _begin(self, choice: Choice) -> None:
+        session, run, now = self._session, self._run, time.time()
+        for question in self._store.rows(
+            Question, run.name, Question.text == run.why, ~col(Question.approval)
+        ):
+            question.answer = question.answer or "approved"  # to start again answers the block
+        verb = "Continuing" if has_baseline(self._store, run) else "Starting"
+        self._store.update(run, state="running", why="", warnings={}, started_at=now, updated_at=now)
+        session.budget.closing_evaluations = verify.EVALUATIONS * len(verify.splits(session.settings))
+        session.journal.event(
+            "start", f"{verb} the run {run.name}; budget: {session.budget.describe()}. {choice.said}"
+        )
+        for warning in checkout.left_out(
+            session.project, session.settings, session.repository, run.base or ""
+        ):
+            session.journal.event("warning", f"Warning: {warning}")
+        session.journal.on_question = lambda asked: self._notifier.send(
+            "question", asked.text, asked.experiment
+        )
+        session.journal.on_keep = lambda row: self._notifier.send(
+            "keep", f"{row.hypothesis}: {row.reason}", row.id
+        )
+
+    async def _get_ready(self, errand: Work, choice: Choice) -> None:
+        session = self._session
+        self._store.update(self._run, sandbox=session.bench.level)
+        if has_baseline(self._store, self._run):
+            session.line.follow()
+            self._started()
+            if not session.budget.spent():
+                await self._controls.attend(baseline.measure_best(errand))
+        else:
+            if choice.kind == "tuner" and session.budget.experiments_left():
+                await errand.call(_check_constants, errand)
+            measuring = baseline.measure_baseline(errand, self._started)
+            await self._controls.attend(measuring, lambda: not errand.stuck)
+            session.line.follow()
+        adopt_suggestions(self._store, self._run)
+        weaknesses.note(session)
+        errand.doing("")
+
+    async def _verify(self, errand: Work) -> None:
+        session = self._session
+        session.budget.closing_evaluations = 0
+        try:
+            await verify.verify_gain(errand)
+        except RatchetError as error:
+            session.journal.warn("verify", str(error))
+
+    def _end(self, ending: Ending) -> None:
+        session, run = self._session, self._run
+        if run.branch_at:
+            session.line.follow()
+        session.budget.tally().finished = ending.state == "finished"
+        session.journal.listener.doing(None, None)
+        self._store.update(
+            run, state=ending.state, why=ending.why, activity="", request=None, updated_at=time.time()
+        )
+        rows: list[Question | Event] = [Event(run=run.name, kind="end", message=ending.why)]
+        if ending.state == "blocked" and (last := self._store.latest(Experiment, run.name)):
+            rows.append(Question(run=run.name, experiment=last.id, approval=False, text=ending.why))
+        self._store.save(*rows)
+        self._notifier.send("block" if ending.state == "blocked" else "end", ending.why)
+
+
+def _check_constants(work: Work) -> None:
+    with work.desk() as desk:
+        if not Tuner().constants(desk):
+            raise SetupError(
+                "The tuner finds no numeric constant in the editable Python, YAML, TOML or JSON files. "
+                "Give a number a name (`LR = 0.1`) and commit, or use another agent."
+            )

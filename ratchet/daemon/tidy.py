@@ -1,0 +1,39 @@
+"""Frees disk space. Records, commits, memory, and the keeps' logs and the best's outputs all stay."""
+
+import os
+from pathlib import Path
+
+from ratchet.daemon.line import in_order
+from ratchet.daemon.premises import occupy
+from ratchet.daemon.recovery import prune_outputs
+from ratchet.project import Project
+from ratchet.records import Outcome
+from ratchet.repo.files import remove
+from ratchet.store import Store
+
+
+def collect(project: Project) -> int:
+    """Returns the bytes freed."""
+    if not project.database.exists():
+        return 0
+    before = _size(project.runs)
+    with occupy(project, "gc"), Store(project.database) as store:
+        remove(project.cache)
+        runs = [run for run in store.runs() if run.base]
+        for run in runs:
+            folder, keeps = (
+                project.folder(run.name),
+                in_order(store.experiments(run.name, Outcome.KEPT), run.base),
+            )
+            prune_outputs(folder, keeps[-1].id if keeps else 0)
+            wanted = {folder.log(0), *(folder.log(keep.id) for keep in keeps)}
+            for log in set(folder.log(0).parent.glob("*.log")) - wanted:
+                remove(log)
+            if run is not runs[-1]:
+                remove(folder.setup)  # it is made again if the run goes on
+    return max(0, before - _size(project.runs))
+
+
+def _size(folder: Path) -> int:
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sum(os.lstat(path).st_size for path in paths if os.path.lexists(path))

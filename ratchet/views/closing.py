@@ -1,0 +1,61 @@
+"""The last words of `ratchet run` and `ratchet verify`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ratchet.store.tables import Verification
+from ratchet.views.screen import progress
+from ratchet.views.status import Status, Verified, verified
+from ratchet.views.terminal import Cell, Sheet
+from ratchet.views.wording import dollars, tally
+
+
+@dataclass(frozen=True)
+class Verdict:
+    run: str
+    holds: bool | None  # None when nothing was kept
+    verified: tuple[Verified, ...]  # the best against the base, on each split
+    each: tuple[Verified, ...]
+
+
+def verdict_of(run: str, rows: Sequence[Verification]) -> Verdict:
+    whole = tuple(verified(row) for row in rows if not row.each)
+    holds = all(one.holds for one in whole) if whole else None
+    return Verdict(run, holds, whole, tuple(verified(row) for row in rows if row.each))
+
+
+def write_verdict(verdict: Verdict) -> Sheet:
+    sheet = Sheet()
+    if verdict.holds is None:
+        sheet.say(f"{verdict.run} has kept nothing, so there is no gain to verify.")
+    for one in verdict.verified:
+        sheet.say(*_judged(one))
+    for one in verdict.each:
+        word, style = (
+            ("carries gain", "green") if one.clear else ("unclear", "") if one.holds else ("no gain", "red")
+        )
+        sheet.field(f"#{one.experiment}", (f"{word}: {one.summary.partition(': ')[2]}", style))
+    return sheet
+
+
+def write_ending(status: Status) -> Sheet:
+    sheet = Sheet()
+    sheet.line()
+    sheet.field(status.state.capitalize(), status.why.partition("\n")[0])
+    sheet.field("Best", (progress(status), "bold"))
+    sheet.field("Evidence", *map(_judged, status.verified))
+    sheet.field("Outcomes", tally(status.counts) + (f"; {dollars(status.usd)}" if status.usd else ""))
+    steps: list[Cell] = [
+        "ratchet status    how the run stands",
+        "ratchet report    the whole night on one page",
+        f"git log -p {status.branch}" * bool(status.counts["kept"]),
+        "ratchet apply     take the keeps onto your HEAD" * bool(status.counts["kept"]),
+    ]
+    sheet.field("Next", *steps)
+    return sheet
+
+
+def _judged(one: Verified) -> tuple[str, str]:
+    if not one.holds:
+        return f"THE GAIN DOES NOT HOLD. {one.summary}", "bold red"
+    return one.summary, "green" if one.clear else "yellow"

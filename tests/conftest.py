@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+from ratchet import sandbox
+from tests.lab import Lab
+
+
+@pytest.fixture(autouse=True)
+def no_real_service(monkeypatch, tmp_path_factory):
+    """No test can find credentials, a proxy, or the git settings of whoever runs it."""
+    for name in list(os.environ):
+        if name.startswith("ANTHROPIC_") or name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path_factory.getbasetemp() / "no-credentials"))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    monkeypatch.setenv("RATCHET_TEST_LAB", str(tmp_path))
+    made = Lab(tmp_path)
+    made.script()
+    yield made
+    made.close()
+
+
+@pytest.fixture(params=list(sandbox.Level), ids=str)
+def level(request):
+    """Each level of confinement that works on this machine."""
+    if not sandbox.works(request.param):
+        pytest.skip(f"{request.param} does not work here")
+    return request.param
