@@ -3,15 +3,34 @@
 import random
 import subprocess
 import time
+from contextlib import chdir
 
+from click.testing import CliRunner
+from sqlalchemy import null
+
+from ratchet.cli import main
 from ratchet.project import Project
 from ratchet.records import Edit, File
 from ratchet.repo.git import Repository, experiment_ref
 from ratchet.store import Store
-from ratchet.store.tables import Allowance, Experiment, Measurement, Run, Verification
+from ratchet.store.tables import Allowance, Experiment, Measurement, Run, Turn, Verification
 
 NOISE = 0.004
 CONSTANTS = ("LR", "WIDTH", "BATCH", "CONTEXT", "DECAY", "WARMUP", "MOMENTUM")
+HOSTILE = (
+    '=1+1\t<script>document.title="ran"</script> <img src=x> [bold]x[/nothing] :smile: '
+    "\x1b[31mred\x1b]0;title\x07\x08\u202e $\\bad$ 试验"
+)
+
+
+def ratchet(root, *arguments, code=0, env=None, charset="utf-8"):
+    """What the command prints into a pipe of 80 columns; for a failure, with its diagnostics."""
+    usual = {"COLUMNS": "80", "TERM": "xterm"} | dict.fromkeys(("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE"))
+    with chdir(root):
+        runner = CliRunner(charset, usual | (env or {}), catch_exceptions=False)
+        result = runner.invoke(main, list(map(str, arguments)))
+    assert result.exit_code == code, result.output
+    return result.output if code else result.stdout
 
 
 class Records:
@@ -21,14 +40,8 @@ class Records:
         if not (root / ".git").exists():
             root.mkdir(parents=True, exist_ok=True)
             (root / "train.py").write_text("LR = 0.1\n")
-            identity = (
-                "-c",
-                "user.name=test",
-                "-c",
-                "user.email=test@localhost",
-                "-c",
-                "commit.gpgsign=false",
-            )
+            settings = ("user.name=test", "user.email=test@localhost", "commit.gpgsign=false")
+            identity = [part for setting in settings for part in ("-c", setting)]
             for arguments in (("init", "-q"), ("add", "-A"), (*identity, "commit", "-qm", "Start")):
                 subprocess.run(["git", *arguments], cwd=root, check=True)
         self.project = Project(root.resolve())
@@ -57,6 +70,8 @@ class Records:
             self._tip = usual["commit"] if outcome == "kept" else self._tip
         if outcome not in ("running", "waiting"):
             usual["finished_at"] = self._now
+        if fields.get("usd", 0) is None:
+            fields["usd"] = null()  # an insert would take None for the column's default, 0
         for value in values:
             self.measurement(id, value, "candidate" if id else "baseline")
         return self.add(Experiment, id=id, outcome=outcome, started_at=self._now - 4, **usual | fields)
@@ -74,6 +89,21 @@ class Records:
             "summary": f"{split}: {before:.4g} → {after:.4g}, measured afresh",
         }
         return self.add(Verification, experiment=id, before=before, after=after, **usual | fields)
+
+    def turn(self, id, role, *tools, **fields):
+        """Each tool is its name and its flaw: failed, repeated or none."""
+        uses = [
+            {
+                "name": name,
+                "arguments": "{}",
+                "result": "",
+                "failed": flaw == "failed",
+                "repeated": flaw == "repeated",
+            }
+            for name, flaw in tools
+        ]
+        usual = {"model": "scripted", "ended": "done", "steps": 1, "seconds": 1.0, "usd": 0.0, "tools": uses}
+        return self.add(Turn, experiment=id, role=role, **usual | {"prompt": "", "answer": ""} | fields)
 
     def log(self, id, text):
         self.folder.log(id).parent.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,9 @@
 """Commands that only read: status, log, show, runs, stats, inbox and report."""
 
+import gc
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,6 +19,17 @@ Value = TypeVar("Value")
 
 # Spelled out so that `--help` need not import the records.
 OUTCOMES = ("baseline", "kept", "discarded", "crashed", "rejected", "interrupted", "running", "waiting")
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What imports make lives to the end. Searching it for garbage, then and at exit, takes longer than the queries."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _print(value: Value, write: Callable[[Value], "Sheet"], as_json: bool) -> None:
@@ -36,8 +48,9 @@ def _print(value: Value, write: Callable[[Value], "Sheet"], as_json: bool) -> No
 @with_project
 def status(project: "Project", watch: bool, run_name: str | None, as_json: bool) -> None:
     """Show how the run stands, and whether it needs you."""
-    from ratchet.views import screen
-    from ratchet.views.status import read_status
+    with _uncollected():
+        from ratchet.views import screen
+        from ratchet.views.status import read_status
 
     if watch and as_json:
         raise click.UsageError("--watch draws on a terminal. For JSON, call `ratchet status --json` again.")

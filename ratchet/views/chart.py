@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -18,7 +19,7 @@ from ratchet.views.wording import counted
 
 GREEN, GREY, AMBER, RED, BLUE, INK = "#1a7f37", "#9aa4af", "#d4880f", "#cf222e", "#0969da", "#24292f"
 CROWD = 1000  # above this many points they are drawn as pixels, which keeps the page small
-LABELS = 8
+LABELS = 10
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -42,8 +43,7 @@ def draw(report: Report, format: str) -> bytes:
         if format == "png":
             axes.set_title(one_line(report.verdict.headline, 90), loc="left", fontweight="bold", pad=12)
         plot(axes, report)
-        if axes.get_legend_handles_labels()[0]:
-            figure.legend(loc="outside lower center", ncols=7, frameon=False, fontsize=9, handletextpad=0.4)
+        _legend(figure, axes)
         unsigned = dict.fromkeys(("Date", "Creator", "Format", "Type") if format == "svg" else ())
         figure.savefig(image := io.BytesIO(), format=format, metadata=unsigned)
     return image.getvalue()
@@ -68,6 +68,16 @@ def plot(axes: Axes, report: Report) -> None:
         if check.split == "validation":
             points = ([0, 1.02 * last], [check.before, check.after])
             axes.plot(*points, "D", color=BLUE, mfc="none", ms=7, mew=1.5, zorder=6, label="measured afresh")
+
+
+def _legend(figure: Figure, axes: Axes) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        legend = figure.legend(
+            loc="outside lower center", ncols=7, frameon=False, fontsize=9, handletextpad=0.4
+        )
+        for handle in legend.legend_handles:
+            if isinstance(handle, PathCollection):
+                handle.set_sizes([36])
 
 
 def _scale(axes: Axes, report: Report) -> None:
@@ -141,12 +151,12 @@ def _label(axes: Axes, report: Report, last: int) -> None:
     steps = {step.id: (place, step.value) for place, step in report.steps}
     heights: list[float] = []
     up = 1 if report.status.goal == "minimize" else -1
-    for keep in by_gain([keep for keep in report.keeps if keep.id in steps]):
+    for keep in by_gain([keep for keep in report.keeps if keep.id in steps])[:LABELS]:
         place, value = steps[keep.id]
         # Late in the run a name goes to the left, on the empty side of the stairs.
         side = 1 if place < 0.6 * last else -1
         height = (axes.transScale + axes.transLimits).transform((place, value))[1] + 0.028 * side * up
-        if len(heights) < LABELS and all(abs(height - other) > 0.045 for other in heights):
+        if all(abs(height - other) > 0.045 for other in heights):
             heights.append(height)
             axes.annotate(
                 f"{keep.id}: {one_line(keep.title, 48)}",
@@ -159,7 +169,7 @@ def _label(axes: Axes, report: Report, last: int) -> None:
                 color=INK,
                 zorder=7,
                 in_layout=False,
-                bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1},
+                bbox={"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 1},
             )
 
 

@@ -42,4 +42,10 @@ def movement(before: float, after: float) -> str:
 def gain(value: float | None, error: float | None = None) -> str:
     if value is None:
         return "-"
-    return f"{value:+.3g} ± {error:.2g}" if error else f"{value:+.3g}"
+    return "+" * (value >= 0) + _rounded(value + 0.0, 3) + (f" ± {_rounded(error, 2)}" if error else "")
+
+
+def _rounded(value: float, digits: int) -> str:
+    """Without an exponent where that stays short, so that a column of gains can be compared at a glance."""
+    rounded = f"{value:.{digits}g}"
+    return f"{float(rounded):.9f}".rstrip("0").rstrip(".") if 1e-6 <= abs(value) < 1e9 else rounded
