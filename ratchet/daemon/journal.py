@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any, Protocol
 
@@ -36,7 +37,10 @@ class Journal:
 
     def doing(self, row: Experiment | None, activity: str, *, waiting: bool = False) -> None:
         """Without a row it is the run's own activity, and an empty one clears it."""
-        activity = one_line(activity)
+        with self.store.unhurried():
+            self._show(row, one_line(activity), waiting)
+
+    def _show(self, row: Experiment | None, activity: str, waiting: bool) -> None:
         if row is None:
             self.store.update(self.run, activity=activity)
             self.listener.doing(None, activity or None)
@@ -79,13 +83,15 @@ class Journal:
     def record(self, row: Experiment, record: records.Call | records.Turn | records.Event) -> None:
         if isinstance(record, records.Call):
             self.charge(row, record.usd)
-            self.store.save(Call(run=row.run, experiment=row.id, **asdict(record)), row)
+            with nullcontext() if record.usd else self.store.unhurried():
+                self.store.save(Call(run=row.run, experiment=row.id, **asdict(record)), row)
         elif isinstance(record, records.Turn):
             texts = {name: plain(getattr(record, name))[:_TURN_TEXT] for name in ("prompt", "answer")}
             fields: dict[str, Any] = (
                 asdict(record) | texts | {"disagreement": record.disagreement and plain(record.disagreement)}
             )
-            self.store.save(Turn(run=row.run, experiment=row.id, **fields))
+            with self.store.unhurried():
+                self.store.save(Turn(run=row.run, experiment=row.id, **fields))
         elif record.kind == "question":
             self.ask(row.id, record.message)
         else:

@@ -123,4 +123,5 @@ def _record(work: Work, slot: Slot, job: Job, purpose: str, result: Result) -> N
         numbers=dict(result.numbers),
         usd=result.usd,
     )
-    work.session.store.save(row)
+    with work.session.store.unhurried():
+        work.session.store.save(row)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 from ratchet import judge
@@ -23,6 +24,7 @@ from ratchet.store import Store
 from ratchet.store.tables import Experiment, Run, Verification
 from ratchet.text import number
 
+_RETRIES = 2  # both trees worked before, so one failure is likely the machine's
 EVALUATIONS = 4  # before, after, after, before: a steady drift cancels out
 
 
@@ -136,6 +138,9 @@ async def _compare(
 
 async def _measure(work: Work, tree: Kept, split: str) -> float:
     slot = work.session.slots.all[0]
+    for _ in range(_RETRIES):
+        with suppress(Failed):
+            return await measure(work, slot, tree, "verify", split=split)
     try:
         return await measure(work, slot, tree, "verify", split=split)
     except Failed as failed:

@@ -2,7 +2,8 @@
 
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -25,7 +26,7 @@ class Store:
     def __init__(self, path: Path, *, create: bool = False) -> None:
         if not create and not path.exists():
             raise SetupError("There is no run here yet. Start one with `ratchet run`.")
-        connection = _connect(path)
+        self._connection = connection = _connect(path)
         self._engine = create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool)
         self.session = Session(self._engine, expire_on_commit=False, autoflush=False)
 
@@ -40,6 +41,15 @@ class Store:
         """One transaction, on disk when this returns."""
         self.session.add_all(rows)
         self.session.commit()
+
+    @contextmanager
+    def unhurried(self) -> Iterator[None]:
+        """What is saved meanwhile survives `kill -9`, and a power cut once the next ordinary save is made."""
+        self._connection.execute("PRAGMA synchronous = NORMAL")
+        try:
+            yield
+        finally:
+            self._connection.execute("PRAGMA synchronous = FULL")
 
     def update(self, row: SQLModel, **fields: Any) -> None:
         for name, value in fields.items():
