@@ -1,11 +1,13 @@
-"""Builds stored runs without a daemon, for tests and benchmarks."""
+"""Builds stored runs without a daemon, for tests and benchmarks, and reads them through the command line."""
 
+import json
 import random
 import subprocess
 import time
 from contextlib import chdir
 
 from click.testing import CliRunner
+from rich.cells import cell_len
 from sqlalchemy import null
 
 from ratchet.cli import main
@@ -31,6 +33,14 @@ def ratchet(root, *arguments, code=0, env=None, charset="utf-8"):
         result = runner.invoke(main, list(map(str, arguments)))
     assert result.exit_code == code, result.output
     return result.output if code else result.stdout
+
+
+def data(root, *arguments):
+    return json.loads(ratchet(root, *arguments, "--json"))
+
+
+def fits(text, columns=80):
+    return len(text.splitlines()) <= 23 and max(map(cell_len, text.splitlines())) <= columns
 
 
 class Records:
@@ -120,6 +130,12 @@ class Records:
             change = (Edit("train.py", None, File(data)),)
             ref = experiment_ref(self.run.name, id)
             return repository.commit(repository.load(self._tip), change, f"idea {id}", ref).sha
+
+
+def started(root, **fields):
+    records = Records(root, **fields)
+    records.experiment("baseline", 3.0, 3.0)
+    return records
 
 
 def night(root, experiments, *, commits=0, **fields):

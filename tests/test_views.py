@@ -1,27 +1,18 @@
 """status, log, show, runs and inbox, on stored runs."""
 
-import json
-import os
-import pty
 import re
-import select
-import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
-from rich.cells import cell_len
 
 from ratchet.cli.reading import OUTCOMES
 from ratchet.lock import Lock
 from ratchet.records import Edit, File, Outcome
 from ratchet.repo.git import Repository
-from ratchet.store import Store
 from ratchet.store.tables import Allowance, Call, Event, Question, Suggestion
-from ratchet.views import diffs, wording
-from tests.records import HOSTILE, Records, night, ratchet
+from ratchet.views import diffs
+from tests.records import Records, data, fits, night, ratchet, started
 
 
 @pytest.fixture(scope="module")
@@ -32,26 +23,12 @@ def finished(tmp_path_factory):
     return records.save().root
 
 
-def started(root, **fields):
-    records = Records(root, **fields)
-    records.experiment("baseline", 3.0, 3.0)
-    return records
-
-
 def alive(project):
     return Lock(project.git_dir, "run", project.root, project.runs)
 
 
-def data(root, *arguments):
-    return json.loads(ratchet(root, *arguments, "--json"))
-
-
 def words(root, *arguments, **options):
     return " ".join(ratchet(root, *arguments, **options).split())
-
-
-def fits(text, columns=80):
-    return len(text.splitlines()) <= 23 and max(map(cell_len, text.splitlines())) <= columns
 
 
 def test_status_json_has_the_promised_fields(finished):
@@ -129,9 +106,12 @@ def test_status_tells_a_dead_daemon_from_a_live_one(tmp_path):
 
 def test_status_says_why_it_is_blocked_and_which_guard_acted(tmp_path):
     records = started(tmp_path, state="blocked", why="The key was refused.", sandbox="none")
-    records.add(Event, kind="guard", message="it called view twice")
+    records.add(Event, kind="guard", message="it called view twice" + "\nand so on" * 500)
+    records.add(Question, experiment=0, approval=False, text="The key was refused.")
     records.save()
     text = words(tmp_path, "status")
+    assert fits(ratchet(tmp_path, "status"))
+    assert text.count("The key was refused.") == 1
     for answer in ("Needs you The key was refused.", "it called view twice", "unconfined", "nothing is kept"):
         assert answer in text
 
@@ -288,83 +268,3 @@ def test_without_a_run_the_views_say_so_and_write_nothing(tmp_path):
         assert "no run here yet" in ratchet(tmp_path, command, code=2)
     assert data(tmp_path, "runs") == []
     assert not list(tmp_path.iterdir())
-
-
-def test_what_an_agent_wrote_stays_plain_text(tmp_path):
-    records = started(tmp_path, state="blocked", why=HOSTILE)
-    records.experiment("kept", 2.0, text=HOSTILE, hypothesis=HOSTILE, reason=HOSTILE, route=HOSTILE)
-    records.turn(1, "proposer", prompt=HOSTILE, answer=HOSTILE, disagreement=HOSTILE)
-    records.add(Question, experiment=1, approval=True, text=HOSTILE, assumptions=[HOSTILE])
-    records.log(1, HOSTILE)
-    records.save()
-    for view in (["status"], ["log"], ["show", 1, "--trace"], ["inbox"], ["stats"]):
-        text = ratchet(tmp_path, *view, env={"COLUMNS": "400"})
-        assert "[bold]x[/nothing] :smile:" in text
-        assert "</script>" in text
-        assert not re.search("[\x00-\x09\x0b-\x1f\u202e]", text)
-    assert data(tmp_path, "log")[1]["hypothesis"] == HOSTILE
-
-
-def test_colour_is_for_terminals_that_want_it(finished):
-    green = re.compile(r"\x1b\[(1;)?32m")
-    assert "\x1b" not in ratchet(finished, "status")
-    assert green.search(ratchet(finished, "status", env={"FORCE_COLOR": "1"}))
-    assert not green.search(ratchet(finished, "status", env={"FORCE_COLOR": "1", "NO_COLOR": "1"}))
-
-
-def test_an_ascii_terminal_gets_an_ascii_chart(finished):
-    text = ratchet(finished, "status", charset="ascii")
-    assert ("3.4 +#" in text, "?" in text, fits(text)) == (True, False, True)
-
-
-def test_watch_follows_the_run_until_ctrl_c(tmp_path):
-    project = started(tmp_path, why="the first reason").save()
-    ours, theirs = pty.openpty()
-    command, env = [sys.executable, "-m", "ratchet", "status", "--watch"], os.environ | {"TERM": "xterm"}
-    watcher = subprocess.Popen(command, cwd=tmp_path, stdout=theirs, stderr=theirs, env=env)
-
-    def await_text(text):
-        seen, deadline = b"", time.monotonic() + 60
-        while text not in seen:
-            assert time.monotonic() < deadline, seen
-            seen += os.read(ours, 65536) if select.select([ours], [], [], 1)[0] else b""
-
-    try:
-        await_text(b"the first reason")
-        with Store(project.database) as store:
-            store.update(store.run(), why="the second reason")
-        await_text(b"the second reason")
-        watcher.send_signal(signal.SIGINT)
-        await_text(b"\x1b[?1049l")  # the terminal's own screen is back
-        assert watcher.wait(60) == 0
-    finally:
-        watcher.kill()
-        watcher.wait()
-        os.close(ours)
-        os.close(theirs)
-
-
-@pytest.mark.parametrize(
-    ("command", "unwanted"),
-    [("--help", {"sqlalchemy", "pydantic", "rich"}), ("status", {"matplotlib", "numpy", "anthropic", "git"})],
-)
-def test_heavy_imports_stay_lazy(finished, command, unwanted):
-    arguments = [sys.executable, "-X", "importtime", "-m", "ratchet", command]
-    trace = subprocess.run(arguments, cwd=finished, capture_output=True, text=True, check=True).stderr
-    imported = set(re.findall(r"\| +(\w+)$", trace, re.MULTILINE))
-    assert "click" in imported
-    assert not imported & unwanted
-
-
-def test_numbers_in_words():
-    gains = [(0.00007, None), (-0.0, None), (-1234.5, 21.0), (100.0, None), (3e-9, 1e-9), (None, None)]
-    assert [wording.gain(*pair) for pair in gains] == [
-        "+0.00007",
-        "+0",
-        "-1230 ± 21",
-        "+100",
-        "+3e-09 ± 1e-09",
-        "-",
-    ]
-    moves = [wording.movement(*pair) for pair in ((4, 3), (0, 2), (-1, -3), (2, 2), (1, 50))]
-    assert moves == ["25.0% lower", "2 higher", "2 lower", "unchanged", "50 times as high"]

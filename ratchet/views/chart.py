@@ -144,6 +144,11 @@ def _staircase(axes: Axes, report: Report, last: int) -> None:
     axes.scatter(places[:start], values[:start], color=INK, **style)
     if places[start:]:
         axes.scatter(places[start:], values[start:], color=GREEN, label="kept", **style)
+    # An imported log may have keeps that were no better, and so are not on the stairs.
+    climbed = {step.id for _, step in report.steps}
+    _dots(
+        axes, [k for k in report.keeps if k.id not in climbed and k.value is not None], color=GREEN, **style
+    )
 
 
 def _label(axes: Axes, report: Report, last: int) -> None:

@@ -79,9 +79,9 @@ def by_gain(log: Sequence[Entry]) -> list[Entry]:
 
 
 def caveats(status: Status) -> list[str]:
-    unfinished = f"The run is {status.state}" + (f": {status.why}" if status.why else ".")
+    unfinished = f"The run is {status.state}" + (f": {one_line(status.why)}" if status.why else ".")
     waiting = f"`ratchet inbox` has {counted(len(status.questions), 'question')} for you."
-    notes = [unfinished] * (status.state not in ("finished", "stopped")) + [waiting] * bool(status.questions)
+    notes = [unfinished] * (status.state != "finished") + [waiting] * bool(status.questions)
     return [*notes, *status.warnings, *status.weaknesses]
 
 
@@ -124,7 +124,7 @@ def _totals(store: Store, run: Run, status: Status) -> Iterator[tuple[str, str]]
     yield "Experiments", tally(status.counts)
     if run.base is None:
         return
-    yield "Time", duration(sum(row.spent_seconds for row in store.rows(Allowance, run.name)))
+    yield "Running", duration(sum(row.spent_seconds for row in store.rows(Allowance, run.name)))
     for label, noun, table in (("Measuring", "measurement", Measurement), ("Agents", "call", Call)):
         query = select(func.count(), func.total(table.seconds)).where(table.run == run.name)
         count, seconds = store.session.exec(query).one()

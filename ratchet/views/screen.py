@@ -15,6 +15,7 @@ HEIGHT = 23  # and the shell's prompt makes 24
 CHART_ROWS = 3
 DOING_ROWS = 3
 REFRESH = 1.0
+MESSAGE = 200  # characters; --json has the whole of it
 _BARS = " ▁▂▃▄▅▆▇█"
 _REQUESTS = {"pause": "asked to pause", "stop": "stopping after the work in hand", "now": "stopping now"}
 
@@ -22,14 +23,17 @@ _REQUESTS = {"pause": "asked to pause", "stop": "stopping after the work in hand
 def write_status(status: Status) -> Sheet:
     sheet = Sheet(fit=True)
     sheet.line((status.run, "bold"), "  ", *_headline(status), cut=True)
-    sheet.field("Why", status.why if status.branch and status.state != "blocked" else "")
+    sheet.field("Why", one_line(status.why, MESSAGE) if status.branch and status.state != "blocked" else "")
     sheet.field("Now", *_now(status), cut=True)
     sheet.field("Best", (progress(status), "bold" if status.counts["kept"] else ""))
     sheet.field("Evidence", *_evidence(status))
     sheet.field("Weakness", *((weakness, "yellow") for weakness in status.weaknesses))
     sheet.field("Outcomes", tally(status.counts))
     sheet.field("Spent", _spent(status) if status.branch else "")
-    sheet.field("Guard", f"{clock(status.guard_at)} {status.guard}" if status.guard_at else "")
+    sheet.field(
+        "Guard",
+        f"{clock(status.guard_at)} {one_line(status.guard or '', MESSAGE)}" if status.guard_at else "",
+    )
     sheet.field("Needs you", *(_needs(status) if status.needs_you else ["no"]))
     if status.outputs:
         path = min(status.outputs, os.path.relpath(status.outputs), key=len)
@@ -136,15 +140,17 @@ def _needs(status: Status) -> list[Cell]:
         needs.insert(0, "The daemon was killed. `ratchet run` goes on where it stopped.")
     if status.state == "blocked":
         needs.insert(0, status.why or "The run is blocked.")
-    if len(status.questions) == 1:
-        (asked,) = status.questions
+    # A block is also put in the inbox.
+    questions = [asked for asked in status.questions if asked.text not in needs]
+    if len(questions) == 1:
+        (asked,) = questions
         needs.append(
             f"#{asked.id} {'waits for approval' if asked.approval else 'asks'}: {one_line(asked.text, 100)}"
         )
         needs.append(f"See `ratchet inbox`; `ratchet approve {asked.id}` or `ratchet reject {asked.id}`.")
-    elif status.questions:
+    elif questions:
         needs.append(f"{len(status.questions)} questions wait for you: see `ratchet inbox`.")
-    return [(need, "bold yellow") for need in needs]
+    return [(one_line(need, 2 * MESSAGE), "bold yellow") for need in needs]
 
 
 def _write_history(sheet: Sheet, status: Status) -> None:
@@ -153,9 +159,9 @@ def _write_history(sheet: Sheet, status: Status) -> None:
     if len(set(status.trend)) > 1 and height - len(sheet.lines) >= CHART_ROWS + 5:
         sheet.line()
         _write_chart(sheet, status.trend)
-    if status.latest:
+    if status.latest and (room := height - len(sheet.lines) - 2) > 0:
         sheet.line()
-        tabulate(sheet, status.latest[-max(height - len(sheet.lines) - 1, 1) :])
+        tabulate(sheet, status.latest[-room:])
 
 
 def _write_chart(sheet: Sheet, trend: tuple[float, ...]) -> None:

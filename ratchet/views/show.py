@@ -148,8 +148,9 @@ def _write_turn(sheet: Sheet, turn: dict[str, Any]) -> None:
     )
     sheet.field("Ended", turn["ended"] + ("; it changed the outcome" if turn["decisive"] else ""))
     sheet.field("Disagreed", (turn["disagreement"] or "", "yellow"))
-    sheet.line(("Prompt", "dim"))
-    sheet.block(turn["prompt"])
+    if turn["prompt"]:
+        sheet.line(("Prompt", "dim"))
+        sheet.block(turn["prompt"])
     for tool in turn["tools"]:
         flaws = "".join(f" ({flaw})" for flaw in ("failed", "repeated") if tool.get(flaw))
         sheet.line(("Tool ", "dim"), (tool["name"], "cyan"), (flaws, "red"), f" {tool['arguments']}")

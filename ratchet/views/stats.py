@@ -209,7 +209,7 @@ def write_stats(stats: Stats) -> Sheet:
     sheet.field("Approvals", approvals or "none asked")
     runs, stopped = stats.checks["run_by_agents"], stats.checks["rejected_experiments"]
     sheet.field(
-        "Checks", f"agents ran them {counted(runs, 'time')}; they rejected {counted(stopped, 'experiment')}"
+        "Checks", f"run {counted(runs, 'time')} by agents; {counted(stopped, 'experiment')} failed them"
     )
     sheet.field("Advice", *(stats.advice or ["The record so far gives no reason to switch anything off."]))
     return sheet

@@ -33,8 +33,8 @@ def movement(before: float, after: float) -> str:
     distance, way = abs(after - before), "lower" if after < before else "higher"
     if before <= 0 or after < 0:
         return f"{number(distance)} {way}"
-    if after > 10 * before:
-        return f"{after / before:.3g} times as high"
+    if after and (factor := max(after / before, before / after)) > 10:
+        return f"{_rounded(factor, 3)} times {way}"
     share = 100 * distance / before
     return f"{share:.1f}% {way}" if share >= 1 else f"{share:.2g}% {way}"
 
