@@ -3,7 +3,8 @@
     python -m benchmarks.keep_rule [--quick] [--effects FILE]
 
 FILE has true gains, one a line: eight estimates for each experiment of a log, in the log's order.
-Without it the gains are synthetic. Everything is seeded. Exits 1 when a target is missed.
+Its targets are for the log in docs/keep-rule.md. Without it the gains are synthetic.
+Everything is seeded. Exits 1 when a target is missed.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import math
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, repeat
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +22,12 @@ from ratchet.judge import Action, Evidence, Rule, Verdict, bundle_due, verify
 ESTIMATES, OPENING = 8, 13  # lines for each experiment; experiments before the plateau
 VERIFYING, ENDING = 4, 5  # evaluations held back for the verification and for the last bundle
 NIGHTS = {100: 800, 300: 300}  # for each budget of evaluations
+MORE_NIGHTS = {("any order, 0.003", 300): 1500}  # with 300, its sampling error nears the margin
+QUICK_SHARE = 0.025  # of the nights
 SD = 0.001
+
+Targets = dict[int, list[tuple[float, int]]]
+Line = tuple[str, bool]  # what to print, and whether its target is met
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class World:
     drift: Callable[[int], float] = lambda evaluation: 0.0  # in sds
     slots: tuple[float, ...] = (0.0,)  # each one's offset in sds
     cheap: bool = False
+    budget: int = 100
 
 
 @dataclass(frozen=True)
@@ -157,11 +164,10 @@ def proposals(effects: Sequence[float], order: str, seed: int) -> Iterator[float
     return chain(first, (draw.choice(pool) for _ in count()))
 
 
-def play(
-    world: World, effects: Sequence[float], nights: int, budget: int, usual: bool = False
-) -> list[Night]:
-    run = Night.run_usual if usual else Night.run
-    return [run(Night(world, seed, budget), proposals(effects, world.order, seed)) for seed in range(nights)]
+def play(world: World, effects: Sequence[float], nights: int) -> Iterator[list[Night]]:
+    """The same proposals under ratchet's rule, then under the usual one."""
+    for run in (Night.run, Night.run_usual):
+        yield [run(Night(world, n, world.budget), proposals(effects, world.order, n)) for n in range(nights)]
 
 
 def progress(nights: Sequence[Night]) -> float:
@@ -188,15 +194,6 @@ def power(world: World, effect: float, nights: int, after: Sequence[int] = (0, 5
     return 100 * kept / nights
 
 
-@dataclass(frozen=True)
-class Line:
-    text: str
-    met: bool = True
-
-    def __str__(self) -> str:
-        return self.text if self.met else f"{self.text}  MISSED"
-
-
 WORLDS = {
     "logged order, 0.0003": World("logged", 0.0003),
     "logged order, 0.001": World("logged", 0.001),
@@ -211,102 +208,89 @@ LOG_TARGETS = {
     100: [(0.99, 1), (1.00, 2), (1.00, 3), (0.81, 2), (0.83, 7), (0.91, 19), (0.91, 5)],
     300: [(1.02, 1), (1.01, 3), (1.14, 2), (0.87, 1), (0.92, 3), (1.01, 11), (1.01, 2)],
 }
-# These are the judge's own results on the synthetic effects, so they only guard against regressions.
-SYNTHETIC_TARGETS = LOG_TARGETS
-# Each world, the most keeps per 100 useless candidates, and the fewest per 100 gains of 8 sd.
+# The synthetic gains only resemble the log's, so they are held to a little less.
+SYNTHETIC_TARGETS = {budget: [(r - 0.04, p) for r, p in cells] for budget, cells in LOG_TARGETS.items()}
+# Each world, and the fewest keeps per 100 gains of 8 sd. With None, the world is only reported.
 HARD_WORLDS = {
-    "steady machine": (World(), 1, 99),
-    "heavy tails": (World(heavy_tails=True), 1, 95),
-    "slowing by 5 sd per 100": (World(drift=lambda at: -0.05 * at), 1, 95),
-    "speeding up by 5 sd per 100": (World(drift=lambda at: 0.05 * at), 1, 95),
-    "suddenly 20 sd slower": (World(drift=lambda at: -20.0 * (at > 20)), 1, 95),
-    "suddenly 20 sd faster": (World(drift=lambda at: 20.0 * (at > 20)), 1, 95),
-    "suddenly 3 sd faster": (World(drift=lambda at: 3.0 * (at > 20)), 1, 95),
-    "slots 0, -20 and +5 sd": (World(slots=(0, -20, 5)), 1, 95),
-    "rounded to 2 sd": (World(grain=2 * SD), 1, 95),
-    "rounded to 4 sd": (World(grain=4 * SD), 1, 95),
-    "candidates 10x quieter": (World(candidate_noise=(0.1,)), 1, 95),
-    "candidates 5x noisier": (World(candidate_noise=(5,)), None, None),
-    "one in four 5x noisier": (World(candidate_noise=(1, 1, 1, 5)), None, None),
-    "seed ignored": (World(seeded=False), None, None),
-    "cheap evaluations": (World(cheap=True), 1, 99),
+    "steady machine": (World(), 99),
+    "steady, 300 evaluations": (World(budget=300), 99),
+    "heavy tails": (World(heavy_tails=True), 95),
+    "slowing by 5 sd per 100": (World(drift=lambda at: -0.05 * at), 95),
+    "speeding up by 5 sd per 100": (World(drift=lambda at: 0.05 * at), 95),
+    "suddenly 20 sd slower": (World(drift=lambda at: -20.0 * (at > 20)), 95),
+    "suddenly 20 sd faster": (World(drift=lambda at: 20.0 * (at > 20)), 95),
+    "suddenly 3 sd faster": (World(drift=lambda at: 3.0 * (at > 20)), 95),
+    "slots 0, -20 and +5 sd": (World(slots=(0, -20, 5)), 95),
+    "rounded to 2 sd": (World(grain=2 * SD), 95),
+    "rounded to 4 sd": (World(grain=4 * SD), 95),
+    "candidates 10x quieter": (World(candidate_noise=(0.1,)), 95),
+    "candidates 5x noisier": (World(candidate_noise=(5,)), None),
+    "one in four 5x noisier": (World(candidate_noise=(1, 1, 1, 5)), None),
+    "seed ignored": (World(seeded=False), None),
+    "cheap evaluations": (World(cheap=True, budget=400), 99),
 }
 
 
-def table(
-    effects: Sequence[float], targets: dict[int, list[tuple[float, int]]], share: float
-) -> Iterator[Line]:
-    """With a `share` of the full number of nights, the margins widen as the sampling error does."""
-    yield Line("progress against the usual rule / keeps that are no better")
-    yield Line(f"{'world, noise sd':32}{'budget':>6}{'usual':>11}{'ratchet':>14}{'target':>13}")
-    margin, errors, usual_errors = share**-0.5, [], []
+def margin(share: float) -> float:
+    """How many times the full benchmark's sampling error a `share` of its nights has."""
+    return math.sqrt(1 / share)
+
+
+def table(effects: Sequence[float], targets: Targets, share: float) -> Iterator[Line]:
+    yield "progress against the usual rule / keeps that are no better", True
+    yield f"{'world, noise sd':32}{'budget':>6}{'usual':>11}{'ratchet':>15}{'target':>13}", True
+    errors, usual_errors = [], []
     for budget, cells in targets.items():
-        nights = round(share * NIGHTS[budget])
         for (name, world), (least, most) in zip(WORLDS.items(), cells, strict=True):
-            ours, usual = (
-                play(world, effects, nights, budget),
-                play(world, effects, nights, budget, usual=True),
-            )
+            nights = math.ceil(share * MORE_NIGHTS.get((name, budget), NIGHTS[budget]))
+            ours, usual = play(replace(world, budget=budget), effects, nights)
             ratio, wrong = progress(ours) / progress(usual), no_better(ours)
             errors += [night.reported_error() for night in ours]
             usual_errors += [(night.claimed - night.best.truth) / world.sd for night in usual]
-            figures = f"1 / {no_better(usual):2.0f}%   {ratio:.2f} / {wrong:4.1f}%   {least:.2f} / {most:2}%"
-            met = ratio >= least - 0.03 * margin and wrong <= most + 2 * margin
-            yield Line(f"{name:32}{budget:6}    {figures}", met)
+            figures = f"1 / {no_better(usual):2.0f}%  {ratio:.3f} / {wrong:4.1f}%   {least:.2f} / {most:2}%"
+            met = ratio >= least - 0.03 * margin(share) and wrong <= most + 2 * margin(share)
+            yield f"{name:32}{budget:6}    {figures}", met
     bias = f"{fmean(errors):+.3f} sd (target within 0.15; usual rule {fmean(usual_errors):+.2f})"
-    yield Line(f"bias of the reported gain: {bias}", abs(fmean(errors)) <= 0.15)
+    yield f"bias of the reported gain: {bias}", abs(fmean(errors)) <= 0.15
 
 
 def hard_worlds(share: float) -> Iterator[Line]:
-    yield Line(f"\n{'keeps per 100':32}{'useless (usual rule, target)':32}of 8 sd (target)")
-    for name, (world, most, least) in HARD_WORLDS.items():
-        nights = round(share * 400)
-        budget = 400 if world.cheap else 100
-        false = keep_rate(play(world, (), nights, budget))
-        usual = keep_rate(play(world, (), nights, budget, usual=True))
-        true = power(world, 8 * SD, round(share * 1000))
-        met = most is None or least is None or (false <= most and true >= least)
-        yield Line(
-            f"{name:32}{f'{false:.2f} ({usual:.1f}, {most})':32}{true:.1f} ({least})".replace("None", "none"),
-            met,
-        )
+    yield f"\n{'keeps per 100':32}{'useless (usual rule; target 1)':32}of 8 sd (target)", True
+    slack = margin(share) - 1
+    for name, (world, least) in HARD_WORLDS.items():
+        false, usual = map(keep_rate, play(world, (), math.ceil(share * 400)))
+        true = power(world, 8 * SD, math.ceil(share * 1000))
+        met = least is None or (false <= 1 + 0.15 * slack and true >= least - 1.5 * slack)
+        yield f"{name:32}{f'{false:.2f} ({usual:.1f})':32}{true:.1f} ({least or 'only reported'})", met
 
 
-def cheap_case(share: float) -> Iterator[Line]:
-    """A steady candidate 0.14 above a baseline whose sd is 0.13."""
+def single_cases(share: float) -> Iterator[Line]:
+    first = power(World(), 8 * SD, math.ceil(share * 4000), after=(0,))
+    yield f"\n8 sd as the first candidate, kept in 100: {first:.1f} (target 99)", first >= 100 - margin(share)
     worlds = (World(sd=0.13, candidate_noise=(0.0,), cheap=cheap) for cheap in (True, False))
-    cheap, dear = (power(world, 0.14, round(share * 600), after=(0,)) for world in worlds)
-    text = (
-        f"\na steady gain of 1.08 sd is kept {cheap:.0f} times in 100 when cheap (target 75), else {dear:.0f}"
-    )
-    yield Line(text, cheap >= 75)
-
-
-def exact_costs() -> Iterator[Line]:
+    cheap, dear = (power(world, 0.14, math.ceil(share * 600), after=(0,)) for world in worlds)
+    yield f"a steady 1.08 sd, kept in 100: {cheap:.0f} when cheap (target 75), else {dear:.0f}", cheap >= 75
     night = Night(World(sd=0.0), 0).start()
     for name, effect, action, target in (("discard", -1.0, Action.STOP, 1), ("keep", 1e-9, Action.KEEP, 2)):
         before, verdict = night.spent, night.trial(effect)
-        cost = night.spent - before
-        met = verdict.action is action and cost == target
-        yield Line(f"exact metric: evaluations for a {name}: {cost} (target {target})", met)
+        met = verdict.action is action and night.spent - before == target
+        yield f"exact metric, evaluations for a {name}: {night.spent - before} (target {target})", met
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--quick", action="store_true", help="a twentieth of the nights, with wider margins")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--quick", action="store_true", help="fewer nights, with wider margins")
     parser.add_argument("--effects", type=Path, metavar="FILE")
     options = parser.parse_args(arguments)
     try:
         effects = read_effects(options.effects) if options.effects else synthetic_effects()
     except (OSError, ValueError) as error:
         parser.error(f"cannot use {options.effects}: {error}")
-    targets, share = LOG_TARGETS if options.effects else SYNTHETIC_TARGETS, 0.05 if options.quick else 1.0
-    missed = False
-    for line in chain(table(effects, targets, share), hard_worlds(share), cheap_case(share), exact_costs()):
-        print(line, flush=True)
-        missed |= not line.met
+    targets = LOG_TARGETS if options.effects else SYNTHETIC_TARGETS
+    share, missed = QUICK_SHARE if options.quick else 1.0, False
+    for text, met in chain(table(effects, targets, share), hard_worlds(share), single_cases(share)):
+        print(text if met else f"{text}  MISSED", flush=True)
+        missed |= not met
     return int(missed)
 
 

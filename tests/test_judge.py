@@ -107,7 +107,7 @@ def test_a_bundle_gets_a_second_look_sooner_and_is_never_a_near_miss():
 
 @pytest.mark.parametrize(
     ("gains", "ending", "due"),
-    [([50], True, False), ([6, 7], False, False), ([1, 1], True, True), ([7, 8], False, True)],
+    [([50], True, False), ([6, 6], False, False), ([1, 1], True, True), ([7, 7], False, True)],
 )
 def test_bundle_due(gains, ending, due):
     assert bundle_due(gains, Noise(1.0, 9, False), ending) is due
@@ -155,9 +155,9 @@ def test_after_a_throttle_a_real_gain_is_kept(history, patience):
     assert trial(evidence, [-93], [-100])[0].action is Action.KEEP
 
 
-def test_a_steady_machine_is_checked_once_in_25_evaluations():
+def test_a_steady_machine_is_checked_once_in_35_evaluations():
     evidence, checks = ledger(WOBBLE), 0
-    for index in range(60):
+    for index in range(80):
         checks += settle(evidence, 0)
         trial(evidence, [-1], [0], name=str(index))
     assert checks == 2

@@ -13,7 +13,7 @@ def test_the_quick_benchmark_meets_its_targets(capsys):
 
 def test_the_benchmark_fails_a_judge_that_keeps_luck(monkeypatch, capsys):
     monkeypatch.setattr(keep_rule, "Rule", lambda **_: Rule(greedy=True))
-    monkeypatch.setattr(keep_rule, "QUICK_SHARE", 0.005)
+    monkeypatch.setattr(keep_rule, "QUICK_SHARE", 0.0025)
     assert keep_rule.main(["--quick"]) == 1
     lines = capsys.readouterr().out.splitlines()
     assert any(line.startswith("steady machine") and line.endswith("MISSED") for line in lines)
@@ -27,9 +27,9 @@ def test_an_unusable_effects_file_is_refused(tmp_path, capsys, text):
     assert f"cannot use {path}" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("flags", [["--quick"], pytest.param([], marks=pytest.mark.long)])
-def test_effects_from_a_real_log_meet_their_targets(flags, capsys):
+@pytest.mark.long
+def test_effects_from_a_real_log_meet_their_targets(capsys):
     folder = os.environ.get("RATCHET_TEST_DATA")
     if not folder or not (path := Path(folder, "effects.txt")).is_file():
         pytest.skip("RATCHET_TEST_DATA does not name a folder with effects.txt")
-    assert keep_rule.main([*flags, "--effects", str(path)]) == 0, capsys.readouterr().out
+    assert keep_rule.main(["--effects", str(path)]) == 0, capsys.readouterr().out

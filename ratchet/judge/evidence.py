@@ -12,7 +12,7 @@ from ratchet.records import Goal
 
 RESIDUALS = 100
 RECENT = 6  # of the incumbent's measurements stand for it
-DRIFT_AFTER = 25
+DRIFT_AFTER, EXACT_DRIFT_AFTER = 35, 25  # an exact metric has no slump to warn of a change
 SLUMP, SLUMP_SDS = 8, 3.0  # this many in a row, each this much worse, suggest a throttled machine
 TREND = 6
 JUMP_SDS = 3.5
@@ -74,7 +74,8 @@ class Evidence:
         series = self._series(incumbent, slot)
         last = series[-1].tick if series else min(other[0].tick for other in by_slot.values())
         since = [reading.value for reading in self._slots.get(slot, ()) if reading.tick > last]
-        return len(since) >= DRIFT_AFTER or _unsettled(series) or self._slumped(series, since)
+        patience = EXACT_DRIFT_AFTER if self._noise.exact else DRIFT_AFTER
+        return len(since) >= patience or _unsettled(series) or self._slumped(series, since)
 
     def judge(self, candidate: str, incumbent: str, slot: str, rule: Rule) -> Verdict:
         """What to do next in a trial. Ask again after each measurement, until KEEP or STOP."""
