@@ -14,6 +14,7 @@ from ratchet.config import Settings
 from ratchet.errors import Exhausted, SetupError
 from ratchet.store.tables import Allowance
 from ratchet.text import duration
+from ratchet.views.wording import counted
 
 _TIME_MARGIN = 1.25  # on the usual length of an evaluation
 
@@ -71,7 +72,8 @@ class Budget:
     def describe(self) -> str:
         row = self.row
         parts = [
-            row.experiments is not None and f"{max(0, row.experiments - row.spent_experiments)} experiments",
+            row.experiments is not None
+            and counted(max(0, row.experiments - row.spent_experiments), "experiment"),
             row.seconds is not None and duration(max(0, row.seconds - row.spent_seconds)),
             row.deadline and time.strftime("until %a %H:%M %Z (UTC%z)", time.localtime(row.deadline)),
             row.usd is not None and f"${max(0, row.usd - row.spent_usd):.2f}",
@@ -97,17 +99,18 @@ class Budget:
     def spent(self) -> str | None:
         """Which limit allows no further experiment."""
         if self.experiments_left() <= 0:
-            return f"the budget of {self.row.experiments} experiments is spent"
+            return f"the budget of {counted(self.row.experiments or 0, 'experiment')} is spent"
         if self.working_seconds() <= self.evaluation_seconds:
             return "the time is up"
-        if self.row.usd is not None and self._spent and self._spent + self._closing_usd() >= self.row.usd:
+        left = math.inf if self.row.usd is None else self.row.usd - self._spent - self._closing_usd()
+        if self._spent and (left <= 0 or left < self.evaluation_usd):
             return f"the budget of ${self.row.usd:g} is spent"
         return None
 
     def nearly_spent(self, in_flight: int) -> bool:
-        return (
-            self.experiments_left() - in_flight <= 1 or self.working_seconds() < 10 * self.evaluation_seconds
-        )
+        """Whether this is the last chance for a bundle."""
+        last_moments = self.working_seconds() < 6 * self.evaluation_seconds
+        return last_moments or self.experiments_left() - in_flight <= 1
 
     def usd_left(self) -> float | None:
         if self.row.usd is None:

@@ -11,7 +11,7 @@ from ratchet.repo.scope import Scope, inside
 _LITTER = {"__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints"}
 
 
-def left_out(project: Project, settings: Settings, repository: Repository, base: str) -> Iterator[str]:
+def left_out(project: Project, settings: Settings, repository: Repository, base: str | None) -> Iterator[str]:
     scope = Scope(project, settings)
     own = (project.settings_file, project.root / settings.program, project.runs)
     known = (*settings.link, *filter(None, (inside(project.root, path) for path in own)))
@@ -23,7 +23,7 @@ def left_out(project: Project, settings: Settings, repository: Repository, base:
         if not below(path, known) and not _LITTER & set(path.split("/"))
         if not (state in ("??", "!!") and scope.is_hidden(path))
     ]
-    if base != repository.head():
+    if base and base != repository.head():
         yield f"HEAD is not the run's base ({base[:7]}). To start from HEAD, use `ratchet run --new`."
     if uncommitted := [path for state, path in found if state != "!!"]:
         yield f"Uncommitted changes are not part of the run: {_some(uncommitted)}."

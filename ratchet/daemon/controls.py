@@ -21,6 +21,7 @@ class Controls:
         """Only the daemon `reports` its state in the run's row."""
         self._session, self._reports = session, reports
         self._signal: str | None = None
+        self.on_tick: Callable[[], None] = lambda: None
         self.at_rest = False  # a pause has taken hold
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
@@ -32,7 +33,10 @@ class Controls:
 
     @property
     def why(self) -> str:
-        return f"stopped {self._signal or 'on request'}" if self.stopping else "the time is up"
+        """Why work is being given up."""
+        if self.stopping:
+            return f"stopped {self._signal or 'on request'}"
+        return "the time is up" if self._session.budget.seconds_left() <= 0 else "the daemon met an error"
 
     async def attend(self, work: Coroutine[Any, Any, T], finishes: Callable[[], bool] = lambda: False) -> T:
         """Raises Cancelled at `stop --now`, when the time is up, and at `stop` unless it `finishes` first."""
@@ -43,6 +47,7 @@ class Controls:
                 now = session.run.request == "now" or session.budget.seconds_left() <= 0
                 if now or (self.stopping and not finishes()):
                     raise Cancelled
+                self.on_tick()
                 if self._reports:
                     self._report()
             return task.result()

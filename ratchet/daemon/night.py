@@ -68,50 +68,50 @@ class Night:
         session.on_wait = started
         self._controls = Controls(session, reports=True)
         self._notifier = Notifier(session)
+        self._ready = False
 
     async def spend(self, choice: Choice, method: str) -> None:
-        session, controls = self._session, self._controls
         with closing(self._notifier):
             self._begin(choice)
-            recover(session)
-            research, errand = Research(session, choice, method), Work.errand(session)
+            recover(self._session)
             try:
-                await controls.attend(baseline.set_up(errand))
-                await self._get_ready(errand, choice)
-                with closing(Reloader(research, self._orders, errand)) as reloader:
-                    ending = await controls.attend(Loop(research, controls, reloader).run(), lambda: True)
-                if ending.state == "finished" and not controls.stopping:
-                    await controls.attend(self._verify(errand))
-                weaknesses.note(session)
+                ending = await self._work(Research(self._session, choice, method))
             except Cancelled:
-                ending = Ending("stopped" if controls.stopping else "finished", controls.why)
+                ending = Ending("stopped" if self._controls.stopping else "finished", self._controls.why)
             except Exhausted as error:
                 ending = Ending("finished", str(error))
+            except RatchetError as error:
+                if not self._ready:
+                    raise
+                ending = Ending("blocked", str(error))
             self._end(ending)
         await asyncio.sleep(0)  # lets a failure of the last notice be recorded
 
+    async def _work(self, research: Research) -> Ending:
+        controls, errand = self._controls, Work.errand(self._session)
+        await controls.attend(baseline.set_up(errand))
+        with closing(Reloader(research, self._orders, errand)) as reloader:
+            controls.on_tick = reloader.look
+            await self._get_ready(errand, research.choice)
+            ending = await controls.attend(Loop(research, controls, reloader).run(), finishes=lambda: True)
+            if ending.state == "finished" and not controls.stopping:
+                await controls.attend(self._verify(errand))
+        weaknesses.note(self._session)
+        return ending
+
     def _begin(self, choice: Choice) -> None:
         session, run, now = self._session, self._run, time.time()
-        for question in self._store.rows(
-            Question, run.name, Question.text == run.why, ~col(Question.approval)
-        ):
-            question.answer = question.answer or "approved"  # to start again answers the block
-        verb = "Continuing" if has_baseline(self._store, run) else "Starting"
+        for block in self._store.rows(Question, run.name, Question.text == run.why, ~col(Question.approval)):
+            block.answer = block.answer or "approved"  # to start again is the answer
         self._store.update(run, state="running", why="", warnings={}, started_at=now, updated_at=now)
         session.budget.closing_evaluations = verify.EVALUATIONS * len(verify.splits(session.settings))
-        session.journal.event(
-            "start", f"{verb} the run {run.name}; budget: {session.budget.describe()}. {choice.said}"
+        verb, budget = (
+            "Continuing" if has_baseline(self._store, run) else "Starting",
+            session.budget.describe(),
         )
-        for warning in checkout.left_out(
-            session.project, session.settings, session.repository, run.base or ""
-        ):
+        session.journal.event("start", f"{verb} the run {run.name}; budget: {budget}. {choice.said}")
+        for warning in checkout.left_out(session.project, session.settings, session.repository, run.base):
             session.journal.event("warning", f"Warning: {warning}")
-        session.journal.on_question = lambda asked: self._notifier.send(
-            "question", asked.text, asked.experiment
-        )
-        session.journal.on_keep = lambda row: self._notifier.send(
-            "keep", f"{row.hypothesis}: {row.reason}", row.id
-        )
 
     async def _get_ready(self, errand: Work, choice: Choice) -> None:
         session = self._session
@@ -130,6 +130,7 @@ class Night:
         adopt_suggestions(self._store, self._run)
         weaknesses.note(session)
         errand.doing("")
+        self._ready = True
 
     async def _verify(self, errand: Work) -> None:
         session = self._session

@@ -20,6 +20,8 @@ class Notifier:
         self._session = session
         self._thread = ThreadPoolExecutor(1, "notify")
         self._sent: list[Future[None]] = []
+        session.journal.on_question = lambda asked: self.send("question", asked.text, asked.experiment)
+        session.journal.on_keep = lambda row: self.send("keep", f"{row.hypothesis}: {row.reason}", row.id)
 
     def send(self, event: str, message: str, experiment: int | None = None) -> None:
         session, run = self._session, self._session.run

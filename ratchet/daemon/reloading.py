@@ -18,21 +18,27 @@ class Reloader:
         self._orders, self._errand = orders, errand
         self._built_with = self._session.settings
         self._refused: Settings | None = None
+        self._rebuilding = False
         self._watcher = Watcher()
         self._watch()
 
     def close(self) -> None:
         self._watcher.close()
 
-    async def settled(self, *, idle: bool) -> bool:
-        """Whether a proposal may start. Slots are made anew only while they are all `idle`."""
-        if self._watcher.due():
+    def look(self) -> None:
+        if not self._rebuilding and self._watcher.due():
             self._try("settings", self._read_settings)
             self._try("method", self._read_method)
+
+    async def settled(self, *, idle: bool) -> bool:
+        """Whether a proposal may start. Slots are made anew only while they are all `idle`."""
+        self.look()
         if shape(self._session.settings) != shape(self._built_with):
             if not idle:
                 return False
+            self._rebuilding = True
             await self._rebuild()
+            self._rebuilding = False
         return not self._watcher.saving
 
     def _try(self, kind: str, read: Callable[[], None]) -> None:

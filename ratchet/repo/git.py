@@ -122,7 +122,7 @@ class Repository:
 
     def change(self, sha: str) -> Change:
         """What a commit did to its parent."""
-        fields = self.names("diff-tree", "-rz", "--no-renames", "--no-commit-id", sha)
+        fields = self.names("diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", sha)
         edits = []
         for about, path in zip(fields[::2], fields[1::2], strict=True):
             modes, blobs = about[1:].split()[:2], about.split()[2:4]
