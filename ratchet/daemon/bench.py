@@ -1,9 +1,10 @@
 """Everything that evaluates the commits of one run: its layout, its slots and the agents' desks."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ratchet import sandbox
 from ratchet.cancel import Cancel
@@ -17,6 +18,9 @@ from ratchet.project import Project
 from ratchet.repo.git import Commit, Repository
 from ratchet.repo.layout import Layout
 from ratchet.repo.private import PrivateGit
+
+if TYPE_CHECKING:
+    from ratchet.evaluation.ray_slot import Cluster
 
 
 class Bench:
@@ -43,8 +47,14 @@ class Bench:
             settings, layout.scope, layout.whole, layout.fixed, view, setup, repository, cancel
         )
         self.private_git = PrivateGit(repository, project.work / "git")
-        self.turns = Turns(enforced=settings.metric.timing and not settings.evaluate.ray)
-        self.slots = self._slots(settings)
+        self.slots: Sequence[Slot]
+        if settings.evaluate.ray:
+            cluster = self._cluster(project, settings, base, setup)
+            cluster.open(cancel)
+            self.slots, beside_agents = cluster.slots, cluster.includes_this_machine
+        else:
+            self.slots, beside_agents = self._slots(settings), True
+        self.turns = Turns(enforced=settings.metric.timing and beside_agents)
 
     @property
     def level(self) -> sandbox.Level:
@@ -74,6 +84,14 @@ class Bench:
             ),
             cache=project.cache,
         )
+
+    def _cluster(self, project: Project, settings: Settings, base: Commit, setup: Path) -> "Cluster":
+        from ratchet.evaluation.ray_slot import Cluster
+        from ratchet.evaluation.ray_worker import Assignment
+
+        layout, denied = self.layout, self.site.candidate.denied
+        files = (layout.whole, layout.fixed, layout.visible(base))
+        return Cluster(project, setup, Assignment(settings, project.root, denied, *files), self.repository)
 
     def _slots(self, settings: Settings) -> list[Slot]:
         gpus = {f"gpu{gpu}": str(gpu) for gpu in settings.evaluate.gpus}

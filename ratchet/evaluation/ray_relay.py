@@ -1,0 +1,124 @@
+"""The daemon's line to Ray, which runs in a process of its own."""
+
+import importlib.util
+import itertools
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from ratchet.cancel import Cancel
+from ratchet.errors import Outage, SetupError
+from ratchet.text import duration, one_line, tail
+
+PATIENCE = 120.0  # seconds, for anything but a step
+_INSTALL = "`pip install 'ratchet[ray]'`"
+
+
+class Lost(Outage):
+    """The cluster or a worker does not answer."""
+
+
+class Relay:
+    """Any thread may use it."""
+
+    def __init__(self, address: str, log: Path, cancel: Cancel) -> None:
+        if not importlib.util.find_spec("ray"):
+            raise SetupError(f"`evaluate.ray` is set, but Ray is not installed. Run {_INSTALL}.")
+        self.alive = True
+        self._log, self._lock, self._tickets = log, threading.Lock(), itertools.count()
+        self._waiting: dict[int, Future[Any]] = {}
+        try:
+            _knock(address)
+            self._connect(address, cancel)
+        except (Lost, OSError) as error:
+            raise SetupError(
+                f'No Ray cluster answers at `ray = "{address}"` ({str(error).rstrip(".")}). '
+                "Start one with `ray start --head`, or join this machine to one with `ray start --address`."
+            ) from error
+
+    def send(self, verb: str, *arguments: Any) -> Future[Any]:
+        """`verb` is a method of the driver."""
+        future: Future[Any] = Future()
+        with self._lock, suppress(OSError):  # when the driver is gone, the listener fails all that wait
+            if self.alive:
+                self._waiting[ticket := next(self._tickets)] = future
+                self._channel.send((ticket, verb, arguments))
+            else:
+                future.set_exception(Lost("the connection to Ray ended"))
+        return future
+
+    def close(self) -> None:
+        self._process.kill()
+        self._listener.join()
+
+    def _connect(self, address: str, cancel: Cancel) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs, self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("ray_driver.py")],
+                stdin=theirs.fileno(),
+                stdout=log,
+                stderr=log,
+                cwd="/",  # Ray puts its driver's folder on the workers' import path
+                start_new_session=True,
+            )
+        self._channel = Connection(ours.detach())
+        self._listener = threading.Thread(target=self._listen, name="ray", daemon=True)
+        self._listener.start()
+        try:
+            awaited(self.send("connect", address), cancel)
+        except BaseException:
+            self.close()
+            raise
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                ticket, value, trouble = self._channel.recv()
+                future = self._waiting.pop(ticket)
+                if trouble:
+                    future.set_exception(_error(*trouble))
+                else:
+                    future.set_result(value)
+        self._process.wait()
+        with self._lock:
+            self.alive = False
+            self._channel.close()
+        said = one_line(tail(self._log.read_text(errors="replace"), 1), 160) if self._log.exists() else ""
+        for future in self._waiting.values():
+            future.set_exception(Lost("the connection to Ray ended" + f": {said}" * bool(said)))
+
+
+def awaited(future: Future[Any], cancel: Cancel, seconds: float = PATIENCE) -> Any:
+    deadline = time.monotonic() + seconds
+    while not wait([future], 0.05).done:
+        cancel.check()
+        if time.monotonic() > deadline:
+            raise Lost(f"no answer in {duration(seconds)}")
+    return future.result()
+
+
+def _knock(address: str) -> None:
+    """Ray itself would try a closed port for minutes."""
+    if address == "auto":
+        return
+    if not (match := re.fullmatch(r"\[?([\w.:-]+)\]?:(\d{1,5})", address)):
+        raise SetupError(
+            f'`evaluate.ray` is {address!r}. Write "auto", or the head\'s address as "HOST:PORT".'
+        )
+    socket.create_connection((match[1], int(match[2])), timeout=20).close()
+
+
+def _error(missing_module: bool, text: str) -> Exception:
+    said = one_line(text.strip().partition("\n")[0], 200)
+    return (
+        SetupError(f"{said}. Run {_INSTALL} in the Python that runs Ray.") if missing_module else Lost(said)
+    )

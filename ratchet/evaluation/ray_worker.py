@@ -1,0 +1,154 @@
+"""What runs on a Ray worker: a local slot, in a folder of that machine, fed by the daemon."""
+
+import fcntl
+import itertools
+import os
+import pickle
+import socket
+from dataclasses import dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import IO, Any
+
+from ratchet import sandbox
+from ratchet.cancel import Cancel
+from ratchet.config import Settings
+from ratchet.errors import Cancelled, Outage, RatchetError, SetupError
+from ratchet.evaluation.local import LocalSlot
+from ratchet.evaluation.ray_blobs import PARCEL, Depot, Piece
+from ratchet.evaluation.room import View
+from ratchet.evaluation.site import Site, checkout_links, prepare
+from ratchet.evaluation.slot import Job, Result
+from ratchet.project import Project
+from ratchet.repo.files import Entry, Listing, empty, remove, walk
+from ratchet.repo.scope import Scope
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker needs to know of a run."""
+
+    settings: Settings
+    checkout: Path
+    denied: tuple[Path, ...]  # on the daemon's machine, which a worker may be, or share a disk with
+    whole: Listing
+    fixed: Listing
+    base: Listing  # a job names only the files that differ from it
+
+
+class Worker:
+    def __init__(self, ray_folder: str) -> None:
+        self._ray_folder = Path(ray_folder)
+        self._root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "ratchet"
+        self._cancel = Cancel()
+
+    def answer(self, request: bytes) -> bytes:
+        method, arguments = pickle.loads(request)
+        try:
+            return pickle.dumps((getattr(self, method)(*arguments), None))
+        except (RatchetError, Outage, Cancelled) as error:
+            return pickle.dumps((None, error))
+
+    def version(self) -> str:
+        return metadata.version("ratchet")
+
+    def enter(self, project: str, run: str, runs: set[str]) -> None:
+        """Takes the first free folder for a slot, and deletes the project's runs that are not among `runs`."""
+        self._project = self._root / socket.gethostname() / project  # machines may share a HOME
+        self._run = self._project / "runs" / run
+        self._root.mkdir(0o700, parents=True, exist_ok=True)
+        self._run.mkdir(parents=True, exist_ok=True)
+        with _locked(self._project / "lock"):
+            for folder in self._run.parent.iterdir():
+                if folder.name not in runs:
+                    remove(folder)
+        for self._number in itertools.count():
+            try:
+                self._claim = _locked(self._run / f"slot-{self._number}.lock", fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                continue
+        self._folder = empty(self._run / f"slot-{self._number}")
+        self._depot = Depot(self._run / "blobs", self._folder / "partial")
+
+    def lacking(self, blobs: set[str]) -> list[str]:
+        return self._depot.lacking(blobs)
+
+    def receive(self, parcel: list[Piece]) -> None:
+        self._depot.receive(parcel)
+
+    def prepare(self, assignment: Assignment, gpus: float) -> tuple[str, sandbox.Level]:
+        """`gpus` is the share of one that Ray has assigned. Returns the slot's name and level."""
+        self._cancel, self._base = Cancel(), assignment.base
+        with _locked(self._run / "setup.lock"):
+            site = self._site(assignment)
+        gpu = os.environ.get("CUDA_VISIBLE_DEVICES") if gpus else None
+        name = f"{socket.gethostname()}/{f'gpu{gpu}' if gpu else self._number}"
+        self._slot = LocalSlot(name, self._folder / "slot", site, self._depot, gpu, alone=gpus == 1)
+        return name, self._slot.level
+
+    def obstacle(self, settings: Settings) -> str | None:
+        return self._slot.obstacle(settings)
+
+    def evaluate(self, job: Job, removed: set[str], owner: int) -> Result:
+        self._cancel = cancel = Cancel()
+        files = {path: entry for path, entry in self._base.items() if path not in removed} | {**job.files}
+        result = self._slot.evaluate(replace(job, files=files), cancel)
+        if job.keep_outputs:
+            self._slot.save_outputs(self._folder / "outputs" / str(owner))
+        return result
+
+    def cancel(self) -> None:
+        self._cancel.set()
+
+    def outputs(self, owner: int) -> dict[str, Entry]:
+        """Each file's blob is its name for `read`."""
+        return {
+            path.partition("/")[2]: entry._replace(content=path) if isinstance(entry.content, Path) else entry
+            for path, entry in walk(self._folder / "outputs", str(owner))
+            if "/" in path and not (isinstance(entry.content, Path) and not os.access(entry.content, os.R_OK))
+        }
+
+    def read(self, name: str, offset: int) -> bytes:
+        with (self._folder / "outputs" / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(PARCEL)
+
+    def leave(self) -> None:
+        self._slot.close()
+        remove(self._folder)
+        self._claim.close()
+
+    def _site(self, assignment: Assignment) -> Site:
+        settings, checkout, folder = assignment.settings, assignment.checkout, self._run / "setup"
+        present = [name for name in settings.link if (checkout / name).exists()]
+        (cache := self._project / "cache").mkdir(exist_ok=True)
+        view = View(
+            sandbox.choose(settings.sandbox.level, settings.sandbox.require),
+            checkout,
+            checkout_links(checkout, settings.model_copy(update={"link": present})),
+            denied=(*assignment.denied, self._root, self._ray_folder),
+            cache=cache,
+        )
+        scope = Scope(Project(checkout), settings)
+        site = prepare(
+            settings, scope, assignment.whole, assignment.fixed, view, folder, self._depot, self._cancel
+        )
+        for name in settings.link:
+            if name not in present and not (folder / "tree" / name).exists():
+                raise SetupError(
+                    f"`link` names {name}, and links do not travel. Put it at {checkout / name} on that "
+                    "machine, or have `setup` make it."
+                )
+        return site
+
+
+def _locked(path: Path, flags: int = 0) -> IO[Any]:
+    """Until the file is closed, or this process ends."""
+    file = path.open("w")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | flags)
+    except BaseException:
+        file.close()
+        raise
+    return file
