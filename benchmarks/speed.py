@@ -1,0 +1,99 @@
+"""How much of a night goes into measuring. Each figure stands beside a baseline from the same run.
+
+python -m benchmarks.speed [busy] [slots] [ray] [overhead] [startup]
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+from benchmarks import startup
+from benchmarks.nights import PYTHON_SUM, SHELL_SUM, busy, edit, laboratory, seconds_each, spend
+from ratchet.store import Store
+
+SLEEPING = f"sleep 1; {SHELL_SUM}"
+ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Row:
+    text: str
+    met: bool
+
+    def __str__(self):
+        return self.text + " MISSED" * (not self.met)
+
+
+def evaluator_busy():
+    def share(thinking, lookahead, experiments):
+        with laboratory(SLEEPING, f"sleep {thinking}; {edit(6)}", lookahead=lookahead) as lab:
+            spend(lab, experiments)
+            return busy(lab)
+
+    for thinking, lookahead, target in ((1, 1, 0.92), (3, 4, 0.90)):
+        ahead, turns = share(thinking, lookahead, 36), share(thinking, 0, 12)
+        yield Row(
+            f"evaluator busy, {thinking} s thinking + 1 s evaluation, lookahead {lookahead}, one keep in six: "
+            f"{ahead:.1%} against {turns:.1%} taking turns (at least {target:.0%})",
+            ahead >= target,
+        )
+
+
+def many_slots(where="local", run=spend, **evaluate):
+    def hourly(slots, keep_every):
+        with laboratory(SLEEPING, edit(keep_every), slots=slots, **evaluate) as lab:
+            run(lab, 18 if slots == 1 else 240)
+            return 3600 / seconds_each(lab)
+
+    for keep_every, keeps, target in ((0, "no keeps", 7), (6, "one keep in six", 4)):
+        many, one = hourly(8, keep_every), hourly(1, keep_every)
+        yield Row(
+            f"experiments an hour, {where}, {keeps}: {many:,.0f} on 8 slots against {one:,.0f} on 1: "
+            f"{many / one:.2f}× (at least {target}×)",
+            many / one >= target,
+        )
+
+
+def overhead():
+    for files, experiments, target in ((0, 150, 2.5), (20_000, 40, 4)):
+        with laboratory(PYTHON_SUM, edit(), files) as lab:
+            pairs = [(_daemon_loop(lab, experiments), _shell_loop(lab, experiments)) for _ in range(ROUNDS)]
+            with Store(lab.root / "runs/ratchet.db") as store:
+                level = store.run().sandbox
+        own, shell = map(statistics.median, zip(*pairs, strict=True))
+        yield Row(
+            f"time per experiment, {f'{files:,} files' if files else 'small repository'}, confined by {level}: "
+            f"{1000 * own:.0f} ms against {1000 * shell:.0f} ms for a shell loop: "
+            f"{own / shell:.2f}× (at most {target}×)",
+            own / shell <= target,
+        )
+
+
+def _daemon_loop(lab, experiments):
+    """The first few experiments make the copies, which is paid once a night."""
+    spend(lab, experiments + 5, "--new")
+    return seconds_each(lab, skip=5)
+
+
+def _shell_loop(lab, experiments):
+    commit = "git -c user.name=b -c user.email=b@localhost -c gc.auto=0 commit -qam edit"
+    body = f"{edit()}; {commit}; {PYTHON_SUM}; git reset -q --hard HEAD~1"
+    loop = f"set -e; for RATCHET_EXPERIMENT in $(seq {experiments}); do {body}; done"
+    env = os.environ | {"RATCHET_PYTHON": sys.executable, "GIT_CONFIG_GLOBAL": os.devnull}
+    began = time.perf_counter()
+    subprocess.run(loop, shell=True, cwd=lab.root, env=env, stdout=subprocess.DEVNULL, check=True)
+    return (time.perf_counter() - began) / experiments
+
+
+PARTS = {"busy": evaluator_busy, "slots": many_slots, "overhead": overhead, "startup": startup.rows}
+
+if __name__ == "__main__":
+    missed = False
+    for name in sys.argv[1:] or PARTS:
+        for row in PARTS[name]():
+            print(row, flush=True)
+            missed |= not row.met
+    sys.exit(missed)
