@@ -1,1 +1,106 @@
 """Commands for the first five minutes: init and doctor."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ratchet.cli.group import main, with_project
+from ratchet.errors import SetupError
+
+if TYPE_CHECKING:
+    from ratchet.project import Project
+    from ratchet.starting.adopt import Adopted
+
+_GOALS = click.Choice(("minimize", "maximize"))
+_PATCH_LINES = 40
+
+
+@main.command()
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False, path_type=Path))
+@click.option(
+    "--example",
+    type=click.Choice(("lm", "speed")),
+    help="Make a new repository: a small language model, or a slow function.",
+)
+@click.option(
+    "--editable", multiple=True, metavar="PATH", help="What the agent may edit. It can be repeated."
+)
+@click.option("--run", metavar="COMMAND", help="The shell command that measures the code.")
+@click.option(
+    "--metric", metavar="NAME", help="The number that it prints, or wall_seconds or peak_memory_mb."
+)
+@click.option("--goal", type=_GOALS, help="Which way is better.")
+@click.option(
+    "--seed-patch", is_flag=True, help="Only print a patch that makes the code honour RATCHET_SEED."
+)
+@with_project
+def init(
+    project: "Project", folder: Path | None, example: str | None, seed_patch: bool, **answers: Any
+) -> None:
+    """Set up an existing repository, or make a new one from an example."""
+    from ratchet.starting import adopt, examples
+
+    if example and (seed_patch or any(answers.values())):
+        raise click.UsageError("An example brings its own settings, so --example takes no other option.")
+    if example:
+        examples.create(example, (folder or Path()).absolute())
+        click.echo(f"Made a repository from the {example} example. The method is in program.md.")
+        return _next(folder, "ratchet run --agent tuner --experiments 10")
+    if folder and not folder.is_dir():
+        raise SetupError(f"{folder} does not exist. To make it from an example, add --example lm.")
+    project = project.find(project.config, folder)
+    if seed_patch:
+        return click.echo(adopt.patch_for(project), nl=False)
+    _describe(adopt.adopt(project, answers, _ask if _at_terminal() else None))
+    return _next(folder, "ratchet doctor", "ratchet run --for 8h")
+
+
+def _at_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def _ask(key: str) -> str:
+    from ratchet.starting.adopt import QUESTIONS
+
+    return str(click.prompt(QUESTIONS[key], type=_GOALS if key == "goal" else str, err=True))
+
+
+def _describe(adopted: "Adopted") -> None:
+    from ratchet.text import plain
+
+    for line in (*(f"Wrote {path}." for path in adopted.written), *adopted.notes):
+        click.echo(plain(line))
+    if adopted.seed_patch:
+        lines = plain(adopted.seed_patch.decode(errors="replace")).splitlines()
+        click.echo(
+            "\nThe seed is hard-coded, so a gain would hold for that seed only. This patch mends it:\n"
+        )
+        click.echo("\n".join(lines[:_PATCH_LINES] + ["..."] * (len(lines) > _PATCH_LINES)))
+        click.echo(
+            "\nIt is not applied. To take it, run `ratchet init --seed-patch | git apply`, and commit."
+        )
+
+
+def _next(folder: Path | None, *commands: str) -> None:
+    move = [f"cd {shlex.quote(str(folder))}"] if folder and folder.resolve() != Path.cwd() else []
+    click.echo("\n    ".join(["\nNext:", *move, *commands]))
+
+
+@main.command()
+@click.option("--agent", type=click.Choice(("claude", "command", "tuner")), help="Try this kind of agent.")
+@with_project
+def doctor(project: "Project", agent: str | None) -> None:
+    """Check the whole set-up before the night is spent on it."""
+    from ratchet.starting.doctor import Doctor
+    from ratchet.starting.screen import Screen
+
+    with Screen() as screen:
+        failed = Doctor(project, agent, screen).examine()
+    if failed:
+        names = ", ".join(dict.fromkeys(check.name for check in failed))
+        click.echo(f"ratchet: Not ready ({names}). Mend that, and run `ratchet doctor` again.", err=True)
+        sys.exit(failed[0].exit_code)
+    _next(None, "ratchet run --for 8h" + f" --agent {agent}" * bool(agent))
