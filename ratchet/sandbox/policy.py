@@ -14,12 +14,12 @@ _KEYS_IN_HOME = """
     .ssh .gnupg .aws .azure .oci .kube .docker .netrc .git-credentials .pypirc .npmrc .pgpass .my.cnf
     .s3cfg .boto .vault-token .password-store .kaggle .modal.toml .databrickscfg .cargo/credentials
     .cargo/credentials.toml .gem/credentials .terraform.d/credentials.tfrc.json .huggingface/token
-    .local/share/keyrings .local/share/uv/credentials .anthropic .claude .codex .gemini
+    .local/share/keyrings .local/share/uv/credentials .ray .anthropic .claude .codex .gemini
 """
 _KEYS_IN_CONFIG = "anthropic claude gh hub glab-cli gcloud github-copilot git/credentials rclone kaggle op"
 _KEY_VARIABLES = """
     ANTHROPIC_CONFIG_DIR CLAUDE_CONFIG_DIR CODEX_HOME GH_CONFIG_DIR CLOUDSDK_CONFIG DOCKER_CONFIG KUBECONFIG
-    GNUPGHOME NETRC AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS HF_TOKEN_PATH
+    GNUPGHOME NETRC AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS HF_TOKEN_PATH RAY_AUTH_TOKEN_PATH
 """
 _GPUS = ("nvidia", "dri", "kfd", "dxg", "accel", "infiniband")
 
