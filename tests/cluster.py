@@ -115,6 +115,7 @@ def run(command, workers=2, cpus=4, gpus=0, **options):
         }
         env |= _QUIET | _WATCHFUL | {_FOLDER: folder, _OUTER: " ".join(_namespaces())}
         env |= {"HOME": f"{folder}/home", "TMPDIR": f"{folder}/tmp", "RAY_TMPDIR": folder}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of Ray's many processes may compile it anew
         size = (f"--workers={workers}", f"--cpus={cpus}", f"--gpus={gpus}")
         itself = (sys.executable, __file__, "--inside", *size, "--", *map(str, command))
         return subprocess.run([*_SEALED, *itself], env=env, **options)
@@ -178,37 +179,41 @@ def _become(name):
 
 
 def _start_worker(ray, name, cpus, gpus):
-    started = Future()
+    """Returns a function that waits for it."""
+    started, stem = Future(), _folder() / "ray" / os.urandom(4).hex()
+    # Nodes that start together would choose the same names.
+    sockets = {"raylet_socket_name": f"{stem}.raylet", "plasma_store_socket_name": f"{stem}.store"}
 
     def machine():
         try:
             _become(name)
-            ray.add_node(num_cpus=cpus, num_gpus=gpus)
+            ray.add_node(num_cpus=cpus, num_gpus=gpus, **sockets)
             started.set_result(os.readlink("/proc/thread-self/ns/uts"))
         except Exception as error:  # noqa: BLE001
             started.set_exception(error)
         threading.Event().wait()  # Ray's processes end with the thread that started them
 
     threading.Thread(target=machine, daemon=True).start()
-    _publish(f"{name}.up", started.result())
+    return lambda: _publish(f"{name}.up", started.result())
 
 
 def _host(command, count, cpus, gpus):
     if not inside():
         raise RuntimeError("Ray may start only inside the namespaces that `run` makes.")
+    # `ray start --address` refuses to run with the settings above; this is Ray's way to several nodes on one host.
     from ray.cluster_utils import Cluster
 
     ray = Cluster(shutdown_at_exit=False)
     light = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
     ray.add_node(num_cpus=0, gcs_server_port=int(ADDRESS.partition(":")[2]), **light)
-    for number in range(1, count + 1):
-        _start_worker(ray, f"worker{number}", cpus, gpus)
+    for finish in [_start_worker(ray, f"worker{number}", cpus, gpus) for number in range(1, count + 1)]:
+        finish()
     process = subprocess.Popen(command)
     while process.poll() is None:
         for file in _folder().glob("*.wanted"):
             size = json.loads(file.read_text())
             file.unlink()
-            _start_worker(ray, file.stem, *size)
+            _start_worker(ray, file.stem, *size)()
         time.sleep(0.05)
     return process.returncode
 
