@@ -15,7 +15,7 @@ test: .venv/has-dev
 test-long: .venv/has-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m long
 
-test-live: .venv/has-dev
+test-live: .venv/has-dev .venv/has-live
 	$(BIN)/python -m tests.live.prepare
 	$(BIN)/pytest -q -m live tests/live
 

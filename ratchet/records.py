@@ -69,7 +69,7 @@ class Proposal:
     tuning: Mapping[str, Any] = field(default_factory=dict)  # the tuner's own JSON, handed back in Attempt
     doubts: tuple[str, ...] = ()
     objection: str | None = None  # why it must not be measured; the experiment is rejected with it
-    stalled: bool = False  # a loop guard ended the agent's turn
+    stalled: bool = False  # a loop guard ended the agent's turn, or a role gave no usable answer
 
 
 @dataclass(frozen=True)

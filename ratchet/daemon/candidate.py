@@ -13,6 +13,7 @@ from ratchet.daemon.work import Work
 from ratchet.evaluation import gates
 from ratchet.records import Change, Failure, Outcome, Proposal
 from ratchet.repo.git import Commit, experiment_ref, versions_ref
+from ratchet.repo.scope import is_gits
 from ratchet.store.tables import Experiment
 from ratchet.text import one_line
 
@@ -27,12 +28,12 @@ class Candidate:
 
 
 def submit(work: Work, proposal: Proposal, parent: Kept) -> Candidate:
-    """Commits it, whatever it is, so that every attempt has a ref. Raises Failed if a gate refuses it."""
+    """Commits it, whatever it is, so that every attempt has a ref. Raises Failed if a gate refuses it.
+
+    Git's own files are left out, since a broken one would make `git fsck` fail in the user's repository.
+    """
     too_large = _too_large(proposal.change)
-    # A broken .gitmodules would make `git fsck` fail in the user's repository.
-    stored = (
-        () if too_large else tuple(e for e in proposal.change if not e.path.lower().endswith(".gitmodules"))
-    )
+    stored = () if too_large else tuple(edit for edit in proposal.change if not is_gits(edit.path))
     work.row.hypothesis = one_line(proposal.hypothesis) or "(no hypothesis)"
     work.row.route, work.row.tuning = proposal.route, dict(proposal.tuning)
     candidate = Candidate(proposal, parent, Kept(work.row.id, commit(work, parent, stored)))
@@ -82,7 +83,7 @@ def _refusal(work: Work, candidate: Candidate) -> str | None:
     if reason := session.bench.layout.scope.violation(change) or candidate.proposal.objection:
         return reason
     if not change:
-        return EMPTY
+        return "; ".join((EMPTY, *candidate.proposal.doubts[:1]))
     if twin := _twin(work):
         return f"{REPEAT} {twin.id} ({twin.outcome}: {twin.hypothesis})"
     if path := gates.outside_blocks(change):

@@ -18,7 +18,7 @@ from ratchet.evaluation.local import LocalSlot
 from ratchet.evaluation.room import Process, Room, user_paths
 from ratchet.evaluation.slot import Job
 from ratchet.records import SYMLINK, Change, Edit, Failure, File, Outcome
-from ratchet.repo.files import FOLDER, Entry, changed, walk
+from ratchet.repo.files import FOLDER, Entry, below, changed, walk
 from ratchet.repo.git import Commit
 from ratchet.repo.scope import ignored
 from ratchet.sandbox import CappedLog
@@ -82,6 +82,8 @@ class Desk:
         self._room = station.room
         self._best = bench.layout.visible(booking.parent)
         self._files = changed(self._best, start)
+        # Bubblewrap leaves mount points at the path of ratchet's own folder.
+        self._beside = (*bench.site.candidate.links, *bench.layout.scope.runs)
         self.path = self._room.copy.path
         self.may_edit = bench.layout.scope.may_edit
         self.reset()
@@ -93,9 +95,9 @@ class Desk:
         return sorted(self._files.keys() - self._bench.layout.fixed.keys())
 
     def reset(self) -> None:
-        booking = self._booking
+        booking, private = self._booking, self._bench.private_git
         with self._bench.turns.take("agent", booking.cancel):
-            git = self._bench.private_git.entries(booking.parent.tree, self._best) if booking.with_git else {}
+            git = private.entries(booking.parent.tree, self._best, self._beside) if booking.with_git else {}
             self._room.lay_out({**self._files, **git})
 
     def change(self) -> Change:
@@ -149,8 +151,9 @@ class Desk:
         for path in sorted(known):
             if not path.startswith(".git/"):
                 yield path, next((entry for _, entry in walk(self.path, path)), None)
-        rules = self._ignore_files() if survey.extra else {}
-        for name in survey.extra:
+        new = (*survey.extra, *(path for path in survey.altered if (self.path / path).is_dir()))
+        rules = self._ignore_files() if new else {}
+        for name in new:
             for path, entry in walk(self.path, name, skip=lambda path: self._is_litter(path, rules)):
                 if entry.mode != FOLDER and path not in known:
                     yield path, entry
@@ -158,9 +161,7 @@ class Desk:
     def _is_litter(self, path: str, rules: dict[str, bytes]) -> bool:
         folder = "/" * os.path.isdir(self.path / path)
         return (
-            bool(_LITTER & set(path.split("/")))
-            or self._room.is_linked(path)
-            or ignored(path + folder, rules)
+            bool(_LITTER & set(path.split("/"))) or below(path, self._beside) or ignored(path + folder, rules)
         )
 
     def _ignore_files(self) -> dict[str, bytes]:

@@ -36,7 +36,7 @@ class Loop:
         self._agenda = Agenda(research)
         self._flying: dict[asyncio.Task[None], Experiment] = {}
         self._remembering: asyncio.Task[None] | None = None
-        self._unremembered: list[tables.Experiment] = []
+        self._unremembered = research.memory.unseen(_MEMORY_EVERY) if research.team.remembers else []
         self._blocked: str | None = None
         self._exhausted: str | None = None
         self._faults = 0
@@ -112,12 +112,13 @@ class Loop:
     def _collect(self) -> None:
         for task in [task for task in self._flying if task.done()]:
             experiment = self._flying.pop(task)
-            if not task.cancelled() and isinstance(task.exception(), Parked):
-                self._agenda.parked[experiment.row.id] = experiment.row
-                continue
-            if (trouble := self._trouble(task)) and experiment.row.finished_at is None:
+            parked = not task.cancelled() and isinstance(task.exception(), Parked)
+            if not parked and (trouble := self._trouble(task)) and experiment.row.finished_at is None:
                 interrupt(self._session, experiment.row, experiment.given_up or trouble)
-            self._take_in(experiment)
+            if experiment.row.finished_at is None:  # an approved one waits again when it is interrupted
+                self._agenda.parked[experiment.row.id] = experiment.row
+            else:
+                self._take_in(experiment)
         if self._remembering and self._remembering.done():
             self._trouble(self._remembering)
             self._remembering = None
@@ -152,7 +153,7 @@ class Loop:
         self._agenda.add(row)
         if row.outcome == Outcome.KEPT:
             self._exhausted = None  # a new best gives the tuner new things to try
-        if row.outcome not in (Outcome.INTERRUPTED, Outcome.WAITING):
+        if row.outcome != Outcome.INTERRUPTED:
             self._unremembered += [row] * research.team.remembers
             stuck = research.streaks.add(
                 row, self._session.settings.guards, stalled=experiment.proposer.stalled

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from sqlmodel import col
 
+from ratchet.daemon.history import MEASURED
 from ratchet.daemon.journal import Journal
 from ratchet.errors import SetupError
 from ratchet.project import Project
-from ratchet.records import MemoryVersion
-from ratchet.store.tables import Document
+from ratchet.records import MemoryVersion, Outcome
+from ratchet.store.tables import Document, Experiment
 from ratchet.text import read_text
 
 KIND, LIMIT = "memory", 2**16
@@ -41,6 +42,12 @@ class Memory:
 
     def versions(self) -> list[MemoryVersion]:
         return [MemoryVersion(row.text, row.by_person) for row in self._telling(self._run.name)]
+
+    def unseen(self, most: int) -> list[Experiment]:
+        """The latest experiments that finished after the last rewrite, so that short runs add up."""
+        written = self._latest(self._run.name, ~col(Document.by_person))
+        rows = self._store.experiments(self._run.name, Outcome.KEPT, *MEASURED, last=most)
+        return [row for row in rows if not written or (row.finished_at or 0) > written.at]
 
     def replace(self, old: str, new: str) -> bool:
         """Refuses if a person has saved the file since it read `old`."""

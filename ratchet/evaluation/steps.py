@@ -22,6 +22,7 @@ from ratchet.text import duration, number, one_line, tail
 
 LOG_LIMIT = 200_000
 COST = "cost_usd"
+_END = 4000
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Evaluation:
         self._seconds = self._usd = 0.0
         self._rewritten: set[str] = set()
         self._numbers: dict[str, float] = {}
+        self._step_end = b""  # of the latest step's output
 
     def result(self) -> Result:
         reading, failure = None, None
@@ -74,14 +76,12 @@ class Evaluation:
 
     def _build(self) -> Listing:
         place, job = self._place, self._job
-        if (outputs := place.builds.outputs(job.tree)) is None:
-            cached = place.builds.cached(job.files, tuple(self._steps.cache))
-            files = {**cached, **place.builds.dated(job.files, cached)}
-            self._candidate_step("`build`", self._steps.build or "", files)
-            outputs = place.builds.keep(
-                job.tree, job.files, cached, place.candidate, place.survey or Survey()
-            )
-        return {**job.files, **outputs}
+        if (built := place.builds.find(job.tree)) is None:
+            start = place.builds.start(job.files, tuple(self._steps.cache))
+            self._candidate_step("`build`", self._steps.build or "", {**start.sources, **start.outputs})
+            built = place.builds.keep(job.tree, start, place.candidate, place.survey or Survey())
+        self._note_rewritten(built.survey)
+        return {**built.sources, **built.outputs}
 
     def _measure(self, files: Listing) -> Reading:
         files = (
@@ -120,7 +120,7 @@ class Evaluation:
         try:
             return self._step("`score`", command, place.scorer, Outcome.CRASHED)[1]
         except _Failed as failed:
-            if _misses_candidate(tail(self._log.text()), self._job.files, place.site.fixed):
+            if _misses_candidate(self._step_end.decode(errors="replace"), self._job.files, place.site.fixed):
                 failed.reason += (
                     " (`score` has no editable file, so that it never runs the candidate's code: "
                     "let `run` write its results to $RATCHET_OUT, and `score` read them from there)"
@@ -138,7 +138,13 @@ class Evaluation:
             return self._step(name, command, place.candidate, outcome)
         finally:
             place.survey = place.candidate.copy.survey()
-            self._rewritten.update(path for path in place.survey.altered if path in place.site.fixed)
+            self._note_rewritten(place.survey)
+
+    def _note_rewritten(self, survey: Survey) -> None:
+        """A mode is named apart, so that a baseline's `chmod +x` does not let candidates edit that file."""
+        fixed, written = self._place.site.fixed, set(survey.written)
+        self._rewritten.update(path for path in written if path in fixed)
+        self._rewritten.update(f"the mode of {p}" for p in survey.altered if p in fixed and p not in written)
 
     def _step(self, name: str, command: str, room: Room, outcome: Outcome) -> tuple[Finished, MetricReader]:
         job, sandbox, reader = self._job, self._job.settings.sandbox, self._reader()
@@ -146,7 +152,9 @@ class Evaluation:
         def output(chunk: bytes) -> None:
             self._log.write(chunk)
             reader.feed(chunk)
+            self._step_end = (self._step_end + chunk[-_END:])[-_END:]
 
+        self._step_end = b""
         env = self._steps.env | self._place.env
         env |= {"RATCHET_SEED": str(job.seed), "RATCHET_OUT": str(self._place.out)}
         env |= {"RATCHET_SPLIT": job.split, "RATCHET_EXPERIMENT": str(job.experiment)}
@@ -174,7 +182,7 @@ class Evaluation:
         if finished.code == RETRY_LATER:
             raise Outage(f"{name} exited with {RETRY_LATER}")
         if finished.code:
-            last = one_line(tail(self._log.text(), 1), 160)
+            last = one_line(tail(self._step_end.decode(errors="replace"), 1), 160)
             raise _Failed(outcome, f"{name} exited with {finished.code}" + (f": {last}" if last else ""))
 
     def _reader(self) -> MetricReader:

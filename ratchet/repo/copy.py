@@ -16,8 +16,8 @@ from typing import BinaryIO
 from ratchet.records import EXECUTABLE, SYMLINK
 from ratchet.repo.files import FOLDER, Blobs, Entry, Listing, empty, remove
 
-# The inode's change time, which no process can set. The size and the mode catch what it is too coarse for.
-Stamp = tuple[int, int, int]
+# The inode's change time, which no process can set; then its size, mode and time of writing.
+Stamp = tuple[int, int, int, int]
 _COARSEST_CLOCK_NS = 2 * 10**9
 
 
@@ -25,7 +25,8 @@ _COARSEST_CLOCK_NS = 2 * 10**9
 class Survey:
     altered: tuple[str, ...] = ()  # files of the listing that were changed or removed
     extra: tuple[str, ...] = ()  # the topmost new files and folders
-    touched: tuple[str, ...] = ()  # files that were written, but hold what they held
+    touched: tuple[str, ...] = ()  # files that were handled, but are as they were
+    written: tuple[str, ...] = ()  # of the altered and the touched, those with more than a new mode or link
 
 
 class Copy:
@@ -44,27 +45,34 @@ class Copy:
         """What has happened here since the last `sync`."""
         suspects, extra, seen = self._scan()
         altered = [] if len(seen) == len(self._files) else list(self._files.keys() - seen)
-        touched = []
+        touched, written = [], altered.copy()
         settled = time.time_ns() - _COARSEST_CLOCK_NS
         for name, stamp in suspects:
             known = self._young.get(name) or self._stamps[name]
-            if stamp[1:] != known[1:] or self._digest(name) != self._digests[name]:
+            same = self._holds_the_same(name, stamp, known)
+            if not same or stamp[3] != known[3]:
+                written.append(name)
+            if not same or stamp[2] != known[2]:
                 altered.append(name)
             elif stamp != known:
                 touched.append(name)
             elif stamp[0] < settled:
                 self._stamps[name] = self._young.pop(name)
-        return Survey(tuple(sorted(altered)), tuple(sorted(extra)), tuple(touched))
+        return Survey(tuple(sorted(altered)), tuple(sorted(extra)), tuple(touched), tuple(written))
 
     def sync(self, listing: Listing, survey: Survey | None = None) -> None:
         """Pass a `survey` only if nothing can have written here since it was made."""
         survey = survey or self.survey()
         files = self._files
         stale = [name for name, entry in files.items() if listing.get(name) != entry]
-        for name in (*survey.extra, *survey.altered, *survey.touched, *stale):
+        # What is in a folder may stay when its entry goes, so `_make_folders` decides about it.
+        folders = {name for name in stale if files[name].mode == FOLDER}
+        for name in (*survey.extra, *survey.altered, *survey.touched, *(set(stale) - folders)):
             self._delete(name)
+        for name in folders:
+            files.pop(name, None)
         missing = [name for name in listing if name not in files]
-        if set(missing) != set(stale):
+        if folders or set(missing) != set(stale) or any(listing[name].mode == FOLDER for name in missing):
             self._make_folders(listing)
         for name in missing:
             self._write(name, listing[name])
@@ -84,13 +92,16 @@ class Copy:
                             seen.add(name)
                     elif name in files and name not in self._folders:
                         seen.add(name)
-                        found = item.stat(follow_symlinks=False)
-                        if (stamp := (found.st_ctime_ns, found.st_size, found.st_mode)) != stamps.get(name):
+                        if (stamp := _stamp(item.stat(follow_symlinks=False))) != stamps.get(name):
                             suspects.append((name, stamp))
                     else:
                         extra.append(name)
             os.close(folder)
         return suspects, extra, seen
+
+    def _holds_the_same(self, name: str, stamp: Stamp, known: Stamp) -> bool:
+        alike = stamp[1] == known[1] and stat.S_IFMT(stamp[2]) == stat.S_IFMT(known[2])
+        return alike and bool(stamp[2] & stat.S_IRUSR) and self._digest(name) == self._digests[name]
 
     def _open(self, folder: str) -> int:
         if not os.path.isdir(folder) or os.path.islink(folder.rstrip("/")):
@@ -131,8 +142,7 @@ class Copy:
                 os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns))
         self._files[name] = entry
         if entry.mode != FOLDER:
-            found = path.lstat()
-            self._young[name] = (found.st_ctime_ns, found.st_size, found.st_mode)
+            self._young[name] = _stamp(path.lstat())
             self._digests[name] = self._digest(name)
 
     def _fill(self, entry: Entry, file: BinaryIO) -> None:
@@ -150,3 +160,7 @@ class Copy:
             return os.fsencode(os.readlink(path))
         with open(path, "rb", buffering=0) as file:
             return hashlib.file_digest(file, "sha256").digest()
+
+
+def _stamp(found: os.stat_result) -> Stamp:
+    return found.st_ctime_ns, found.st_size, found.st_mode, found.st_mtime_ns

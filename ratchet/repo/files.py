@@ -16,7 +16,7 @@ FOLDER, SUBMODULE = 0o040000, 0o160000
 class Entry(NamedTuple):
     mode: int
     content: str | Path | bytes  # a blob's id, a file that holds it, or the content itself
-    mtime_ns: int | None = None  # kept for build outputs; all else is as new as its writing
+    mtime_ns: int | None = None  # for what a build reads and makes; all else is as new as its writing
 
 
 Listing = Mapping[str, Entry]

@@ -1,6 +1,7 @@
 """What a copy holds, for each kind of process."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from ratchet.errors import SetupError
 from ratchet.project import Project
 from ratchet.repo.files import FOLDER, SUBMODULE, Entry, Listing, below, empty, walk
 from ratchet.repo.git import Commit, Repository
-from ratchet.repo.scope import Scope, inside
+from ratchet.repo.scope import Scope
+
+_LFS_POINTER = re.compile(rb"version \S*git-lfs\S*\noid sha256:([0-9a-f]{64})\n")
 
 
 class Layout:
@@ -22,8 +25,7 @@ class Layout:
         expanded = self._expand(repository, tracked)
         replaced = [path for path, entry in tracked.items() if expanded.get(path) is not entry]
         self.scope = scope = Scope(project, settings, replaced)
-        skip = (*links, inside(project.root, project.runs) or ".git")
-        untracked = dict(_untracked_hidden(project.root, scope, skip))
+        untracked = dict(_untracked_hidden(project.root, scope, (*links, *scope.runs)))
         hidden = {path for path in expanded if scope.is_hidden(path)}
 
         self.whole: Listing = untracked | expanded  # for `setup`
@@ -50,8 +52,7 @@ class Layout:
                 expanded |= {f"{path}/{name}": found for name, found in inner.items()}
                 expanded[path] = Entry(FOLDER, b"")
             elif path in filtered:
-                content = repository.run("cat-file", "--filters", f"--path={path}", str(entry.content))
-                expanded[path] = Entry(entry.mode, self._keep(content))
+                expanded[path] = Entry(entry.mode, self._smudged(repository, path, entry))
             elif nested and (file := repository.read(entry)):
                 expanded[path] = Entry(entry.mode, self._keep(file.data))
         return expanded
@@ -63,6 +64,15 @@ class Layout:
             if not repository.resolve(sha):
                 raise SetupError(f"The submodule {root} lacks commit {sha[:7]}. Run `git submodule update`.")
             return self._expand(repository, repository.load(sha).files, nested=True)
+
+    def _smudged(self, repository: Repository, path: str, entry: Entry) -> Path:
+        """LFS content is taken where it lies: it may not fit in memory, and its filter may be set to skip it."""
+        stored = repository.read(entry)
+        if pointer := _LFS_POINTER.match(stored.data if stored else b""):
+            oid = pointer[1].decode()
+            if (content := repository.git_dir / "lfs" / "objects" / oid[:2] / oid[2:4] / oid).is_file():
+                return content
+        return self._keep(repository.run("cat-file", "--filters", f"--path={path}", str(entry.content)))
 
     def _keep(self, content: bytes) -> Path:
         path = self._folder / os.urandom(12).hex()

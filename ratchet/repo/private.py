@@ -1,8 +1,10 @@
 """The `.git` of a command agent's desk: one commit, and no object that the agent may not see."""
 
 import os
+import re
 import tempfile
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 from ratchet.records import REGULAR
@@ -30,11 +32,13 @@ class PrivateGit:
         self._first: tuple[Listing, str, Listing] | None = None
         self._latest: tuple[str, Listing] = ("", {})
 
-    def entries(self, tree: str, files: Listing) -> Listing:
+    def entries(self, tree: str, files: Listing, beside: Iterable[str]) -> Listing:
+        """`beside` names what else is in the desk. It is ignored, as are submodules and filtered files."""
         with self._lock:
             if self._latest[0] != tree:
                 blobs = {path: entry for path, entry in files.items() if isinstance(entry.content, str)}
-                self._latest = (tree, self._entries(blobs))
+                ignored = _exclusions({*beside, *(files.keys() - blobs.keys())})
+                self._latest = (tree, {**self._entries(blobs), ".git/info/exclude": ignored})
             return self._latest[1]
 
     def _entries(self, files: Listing) -> Listing:
@@ -75,3 +79,9 @@ class PrivateGit:
                 f"--git-dir={folder}", *quickly, "fast-import", "--quiet", stdin=stream
             )
         return answer.split()[2].decode()
+
+
+def _exclusions(paths: set[str]) -> Entry:
+    topmost = (path for path in sorted(paths) if paths.isdisjoint(map(str, Path(path).parents)))
+    lines = ("/" + re.sub(r"[][*?\\\s]", "?", path) + "\n" for path in topmost)
+    return Entry(REGULAR, os.fsencode("".join(lines)))

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -15,7 +16,11 @@ from ratchet.project import Project
 from ratchet.records import SYMLINK, Change
 from ratchet.repo.files import below
 
-_GIT_FILES = {".git", ".gitattributes", ".gitmodules", ".lfsconfig"}
+# With the spellings that Windows takes for these names, which git refuses everywhere.
+_GIT_FILES = re.compile(
+    r"(^|[/\\])(\.git|\.gitattributes|\.gitmodules|\.lfsconfig|git(mod|att)?~\d)[. ]*($|[/\\:])",
+    re.IGNORECASE,
+)
 _NEVER_SEARCHED = {".git", "node_modules"}
 
 
@@ -26,6 +31,7 @@ class Scope:
         prompts = (root / role.prompt for role in settings.team.roles.values() if role.prompt)
         own = (project.settings_file, project.runs, root / "ratchet.toml", root / settings.program, *prompts)
         self._fixed = (*fixed, *settings.link, *filter(None, (inside(root, path) for path in own)))
+        self.runs = tuple(filter(None, [inside(root, project.runs)]))  # its name, if it is in the checkout
         self.outside = _absolute(settings.hidden)
         within = [f"/{glob.escape(name)}" for path in self.outside if (name := inside(root, path))]
         self._editable = _patterns("editable", settings.editable)
@@ -36,11 +42,10 @@ class Scope:
         return self._hidden.match_file(path)
 
     def may_edit(self, path: str) -> bool:
-        parts = path.lower().split("/")
         return (
             self._editable.match_file(path)
-            and not _GIT_FILES.intersection(parts)
-            and not {"", ".", ".."}.intersection(parts)
+            and not is_gits(path)
+            and not {"", ".", ".."}.intersection(path.split("/"))
             and not below(path, self._fixed)
             and not self.is_hidden(path)
         )
@@ -67,6 +72,10 @@ class Scope:
                     yield from self.find_hidden(root, child, skip)
                 elif child not in skip and self.is_hidden(child + "/" * item.is_dir()):
                     yield child
+
+
+def is_gits(path: str) -> bool:
+    return bool(_GIT_FILES.search(path))
 
 
 def inside(root: Path, path: Path) -> str | None:

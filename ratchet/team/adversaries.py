@@ -7,6 +7,10 @@ from ratchet.team.crew import Crew, together
 from ratchet.text import one_line
 
 JURORS = 3
+UNREVIEWED = (
+    "A change measured better, but was rejected since no sceptic gave a usable verdict. If that goes on, "
+    "set a stronger `team.roles.sceptic.model`, or `team.adversaries = false`."
+)
 
 
 def objection(crew: Crew, proposal: Proposal, evidence: str) -> str | None:
@@ -14,6 +18,7 @@ def objection(crew: Crew, proposal: Proposal, evidence: str) -> str | None:
     case = (claim, shown(proposal.change))
     vote = crew.vote(roles.SCEPTIC, *case, start=proposal.change)
     if not vote.answer:
+        crew.note("guard", UNREVIEWED)
         return "the sceptic gave no usable verdict, so the change is unreviewed"
     findings = (finding for work in vote.majority if work.answer for finding in work.answer.evidenced)
     for finding in dict.fromkeys(findings):

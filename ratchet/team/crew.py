@@ -166,7 +166,8 @@ class Crew:
         settings = self.staff.settings
         with self.shop.desk(start) as desk:
             system, prompt = role.render(Briefing(settings, self.staff.root, self.brief, desk, start))
-            prompt = "\n\n".join(filter(None, (prompt, *material, role.closing())))
+            limit = f"You have at most {steps} steps, and the last must be your reply." if role.tools else ""
+            prompt = "\n\n".join(filter(None, (prompt, *material, limit, role.closing())))
             task = Task(
                 role.name,
                 self.brief,

@@ -18,7 +18,8 @@ Maker = Callable[[Change, str], Proposal]  # from the change so far and a furthe
 
 def attempts(crew: Crew, route: Route, plan: Plan | None) -> tuple[Proposal, ...]:
     """Best-of-N: attempts that cannot see each other. Choosing among them is the metric's job."""
-    count = crew.staff.settings.team.best_of
+    team = crew.staff.settings.team
+    count = 1 if team.approve and plan is None else team.best_of  # a person is shown one change
     if plan is None:
         return tuple(together(lambda at: _propose(crew, route, _framing(crew, at)), range(count)))
     context = _retrieve(crew, plan)
@@ -52,7 +53,7 @@ def remaker(crew: Crew, role: roles.Role[answers.Answer], proposal: Proposal) ->
 
 def checked(crew: Crew, proposal: Proposal, maker: Maker) -> Proposal:
     """Maker and checker, with a new checker each round."""
-    open_findings = "no checker gave a usable verdict"
+    open_findings = ""
     for round_ in range(1, ROUNDS + 1):
         if not crew.staff.on.checker or proposal.objection or not proposal.change:
             return proposal
@@ -71,8 +72,9 @@ def checked(crew: Crew, proposal: Proposal, maker: Maker) -> Proposal:
         if round_ < ROUNDS:
             findings = data("The checker's findings", bullets(check.findings))
             proposal = maker(proposal.change, f"{findings}\n\n{roles.shipped('on-findings')}")
-    objection = proposal.objection or one_line(f"open after {ROUNDS} rounds of checking: {open_findings}")
-    return replace(proposal, objection=objection)
+    if not open_findings:
+        return replace(proposal, objection="no checker gave a usable verdict", stalled=True)
+    return replace(proposal, objection=one_line(f"open after {ROUNDS} rounds of checking: {open_findings}"))
 
 
 def failed(failure: Failure) -> str:
@@ -82,7 +84,7 @@ def failed(failure: Failure) -> str:
 def _propose(crew: Crew, route: Route, framing: str) -> Proposal:
     work = crew.edit(roles.PROPOSER, framing, cheap=route is Route.CHEAP)
     hypothesis = answers.hypothesis(work.turn.answer) or "(no hypothesis was stated)"
-    doubts = () if work.turn.ended == "done" else (f"The turn ended early: {work.turn.ended}",)
+    doubts = () if work.turn.ended == "done" else (f"the turn ended early: {work.turn.ended}",)
     proposal = Proposal(hypothesis, work.change, route, {}, doubts, _unasked(work), work.stalled)
     return checked(crew, proposal, remaker(crew, roles.PROPOSER, proposal))
 
@@ -131,7 +133,8 @@ def _reported(proposal: Proposal, works: Sequence[Work[answers.Report]]) -> Prop
     objections = [f"the plan does not hold: {w.turn.disagreement}" for w in works if w.turn.disagreement]
     objections += [f"the {w.turn.role} gave no usable report{w.cut_short}" for w in works if not w.answer]
     objection = one_line(objections[0]) if objections else None
-    return replace(proposal, doubts=doubts, objection=objection, stalled=any(w.stalled for w in works))
+    stalled = any(work.stalled or not work.answer for work in works)
+    return replace(proposal, doubts=doubts, objection=objection, stalled=stalled)
 
 
 def _orchestrate(crew: Crew, route: Route, plan: Plan, context: str) -> Proposal:

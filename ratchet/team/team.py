@@ -58,7 +58,7 @@ class Team:
 
     def make(self, brief: Brief, route: Route, plan: Plan | None, shop: Workshop) -> tuple[Proposal, ...]:
         if plan and plan.objection:
-            return (Proposal(plan.hypothesis, (), route, objection=plan.objection),)
+            return (Proposal(plan.hypothesis, (), route, objection=plan.objection, stalled=True),)
         if route is Route.TUNER or self._choice.kind == "tuner":
             try:
                 return (self._tune(brief, shop, {}),)

@@ -21,17 +21,8 @@ def server():
 def install_server():
     if not shutil.which("micromamba"):
         sys.exit("The live test needs llama.cpp. Put `llama-server` or `micromamba` on PATH.")
-    command = [
-        "micromamba",
-        "create",
-        "-y",
-        "-q",
-        "-p",
-        CACHE / "llama",
-        "-c",
-        "conda-forge",
-        "llama.cpp=*=cpu*",
-    ]
+    command = ["micromamba", "create", "-y", "-q", "-r", CACHE / "mamba", "-p", CACHE / "llama"]
+    command += ["-c", "conda-forge", "llama.cpp=*=cpu*"]
     subprocess.run(command, check=True)
 
 
@@ -79,7 +70,7 @@ def convert():
     from huggingface_hub import hf_hub_download
 
     files = ("config.json", "tokenizer.json", "model.safetensors")
-    config, tokenizer, weights = (Path(hf_hub_download(SOURCE, name)) for name in files)
+    config, tokenizer, weights = (Path(hf_hub_download(SOURCE, n, cache_dir=CACHE / "hub")) for n in files)
     config, unfinished = json.loads(config.read_bytes()), MODEL.with_suffix(".part")
     writer = gguf.GGUFWriter(unfinished, "llama")
     describe(writer, config, json.loads(tokenizer.read_bytes()))
