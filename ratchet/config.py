@@ -184,6 +184,10 @@ class Team(Section):
     max_steps: Count = 120  # of all roles together, in one experiment
     roles: dict[str, Role] = {}
 
+    @property
+    def prompts(self) -> list[str]:
+        return [role.prompt for role in self.roles.values() if role.prompt]
+
 
 class Budget(Section):
     experiments: Annotated[int, Field(ge=0)] | None = None

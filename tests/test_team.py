@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import threading
 from collections import Counter
@@ -21,7 +20,6 @@ from ratchet.records import (
     Attempt,
     Brief,
     Edit,
-    Event,
     Failure,
     File,
     MemoryVersion,
@@ -86,11 +84,7 @@ class Scripted:
         if isinstance(said, list):
             said = said.pop(0) if len(said) > 1 else said[0]
         said = said(task, desk) if callable(said) else said
-        return (
-            said
-            if isinstance(said, Reply)
-            else Reply(said if isinstance(said, str) else json.dumps(said), "m")
-        )
+        return Reply(said if isinstance(said, str) else json.dumps(said), "m")
 
     def asked(self):
         return Counter(task.role for task in self.tasks)
@@ -258,17 +252,6 @@ def test_no_role_hears_of_the_holdout_or_the_hidden_files(build, shop):
     assert not re.search("hold.?out|held.out|hidden|answers/|forty-two", text)
 
 
-def test_a_role_takes_the_user_s_prompt_model_and_steps(build, shop):
-    (build.root / "own.md").write_bytes("Be harsh. {{ method }} {{history}}\r\n".encode("utf-16"))
-    agent = Scripted(sceptic={"findings": []})
-    team = build(agent, roles={"sceptic": {"prompt": "own.md", "model": "other", "steps": 9}})
-    assert team.review(BRIEF, PROPOSAL, "a gain of 0.5", shop) is None
-    (task,) = agent.tasks
-    assert task.system.startswith("Role: sceptic\n\nBe harsh.") and "LOOP FOREVER" in task.system
-    assert (task.model, task.steps) == ("other", 9)
-    assert all(words in task.prompt for words in ("Experiment 1", "+x = 5", "a gain of 0.5", '"findings"'))
-
-
 @pytest.mark.parametrize(
     ("own", "message"),
     [
@@ -327,12 +310,6 @@ def test_an_answer_is_found_after_prose_and_code():
     assert check.verdict == "fail" and check.findings[0].evidence == 'd = {"a": 1}'
 
 
-def test_a_pass_from_a_turn_that_was_cut_short_does_not_count(build, shop):
-    agent = Scripted(sceptic=Reply('{"findings": []}', "m", ended="it reached its time limit"))
-    assert "no usable verdict" in build(agent).review(BRIEF, PROPOSAL, "", shop)
-    assert agent.asked() == {"sceptic": 2}
-
-
 def test_a_custom_command_gets_only_what_is_set(build, shop):
     agent, stuck = Scripted(), history(40, since_keep=30)
     team = build(agent, custom=True, cheap=True)
@@ -371,6 +348,11 @@ def test_of_two_routes_that_yield_alike_the_cheaper_gets_more(build):
         )
 
     assert cheap_share(0.05) > 120 > 80 > cheap_share(5.0)
+
+
+def test_there_is_no_cheap_route_where_it_would_call_the_same_models(build):
+    for fixed in ({"planner": True}, {"roles": {"proposer": {"model": "other"}}}):
+        assert set(night(build(cheap=True, **fixed), 30, lambda *_: False)) == {Route.STRONG, Route.TUNER}
 
 
 def test_suggestions_go_to_the_strong_model_and_the_panel_meets_once(build):
@@ -468,20 +450,6 @@ def test_parts_that_share_a_path_go_to_one_executor(build, shop):
     assert agent.asked() == {"retriever": 1, "executor": 1} and proposal.doubts == ("is x right?",)
 
 
-def test_an_experiment_s_steps_are_capped_across_calls_and_running_out_is_no_pass(build, shop):
-    def spend(task, desk):
-        return writing(f"x = {task.steps}\n", Reply("h", "m", steps=task.steps))(task, desk)
-
-    agent = Scripted(proposer=spend, repairer=spend, sceptic={"findings": []})
-    team = build(agent, max_steps=20)
-    (proposal,) = team.make(BRIEF, Route.STRONG, None, shop)
-    assert team.repair(BRIEF, proposal, [Failure(Outcome.CRASHED, "x")], shop)
-    assert team.review(BRIEF, proposal, "", shop)
-    assert [task.steps for task in agent.tasks] == [16, 4]
-    assert any(event.kind == "guard" and "team.max_steps" in event.message for event in shop.all(Event))
-    assert team.review(replace(BRIEF, experiment=2), proposal, "", shop) is None
-
-
 @pytest.mark.parametrize("cap", [1, 2])
 def test_agents_at_once_are_capped_across_experiments(build, shop, cap):
     inside, counts, full = [], [], threading.Barrier(cap)
@@ -516,20 +484,6 @@ def test_a_block_or_a_stop_gets_through_and_finished_turns_are_still_recorded(bu
     shop.cancel.set()
     with pytest.raises(Cancelled):
         team.make(BRIEF, Route.STRONG, None, shop)
-
-
-def test_roles_run_on_a_real_command_too(shop, tmp_path):
-    script = tmp_path / "agent.sh"
-    script.write_text(
-        'cat >/dev/null; case $RATCHET_ROLE in\nproposer) echo "x = 7" >play/a.py; echo "Hypothesis: seven";;\n'
-        f"sceptic) echo '{json.dumps({'findings': [FINDING]})}';;\n"
-        """juror) echo 'Hm. {"refuted": false, "evidence": "it does"}';;\nesac\n"""
-    )
-    settings = desks.settings(agent={"command": f"sh {os.fspath(script)}"}, team={"adversaries": True})
-    team = Team(settings, choose(settings), tmp_path)
-    (proposal,) = team.make(BRIEF, Route.STRONG, None, shop)
-    assert proposal.hypothesis == "seven"
-    assert "it skips work (play/a.py:1)" in team.review(BRIEF, proposal, "", shop)
 
 
 def test_a_person_s_edits_to_the_memory_are_upheld_by_code(build, shop):

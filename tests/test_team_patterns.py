@@ -283,6 +283,7 @@ def test_a_panel_without_survivors_asks_once_and_the_night_goes_on(lab, cast, pa
     assert not cast.turns(2).keys() & {"synthesiser", "planner", "executor"}
     (question,) = lab.json("inbox")["questions"]
     assert all(why in question["text"] for why in ("line 2 says", "no usable verdict", "method forbids"))
+    assert "`ratchet approve 2 TEXT`" in lab.ratchet("inbox").stdout
 
     lab.ratchet("approve", 2, "look at B")
     assert [row["route"] for row in lab.run(1)[1:]] == ["strong", "panel", "strong", "strong", "strong"]
@@ -331,7 +332,7 @@ def test_running_out_of_steps_is_no_pass(lab, cast):
     log = lab.run(2)
     assert results(log) == [("rejected", 90), ("kept", 80)]
     assert len(cast.asked(1, "proposer")) == 5 and "sceptic" not in cast.turns(1)
-    assert any("team.max_steps" in message for message in cast.events(1, "guard"))
+    assert "team.max_steps" in log[1]["reason"] and "team.max_steps" in lab.status()["guard"]
 
 
 def test_roles_that_never_answer_block_the_run_and_do_not_spend_the_night(lab, cast):
@@ -344,17 +345,17 @@ def test_roles_that_never_answer_block_the_run_and_do_not_spend_the_night(lab, c
 
 
 def test_roles_run_on_a_command_too(lab):
-    roles = f"""cat > "$TMPDIR/prompt"
+    roles = """cat > "$TMPDIR/prompt"
     case $RATCHET_EXPERIMENT-$RATCHET_ROLE in
-    *-planner) put D -99; echo '{{"hypothesis": "lower A", "steps": "s", "test": "t"}}';;
-    1-executor) put A '1; exit 1'; echo '{{"holds": true}}';;
-    *-executor) put A $((80 - RATCHET_EXPERIMENT)); echo '{{"holds": true}}';;
+    *-planner) put D -99; echo '{"hypothesis": "lower A", "steps": "s", "test": "t"}';;
+    1-executor) put A '1; exit 1'; echo '{"holds": true}';;
+    *-executor) put A $((80 - RATCHET_EXPERIMENT)); echo '{"holds": true}';;
     *-repairer) grep -q 'exit 1' "$TMPDIR/prompt" && put A 90;;
     3-checker) echo pass;;
-    *-checker) put C -99; echo '{{"verdict": "pass"}}';;
-    1-sceptic) echo '{{"findings": []}}';;
-    *-sceptic) echo '{{"findings": [{{"description": "by '$RATCHET_MODEL'", "where": "a:1", "evidence": "e"}}]}}';;
-    *-juror) echo 'Hm. {{"refuted": false, "evidence": "it does"}}';;
+    *-checker) put C -99; echo '{"verdict": "pass"}';;
+    1-sceptic) echo '{"findings": []}';;
+    *-sceptic) echo '{"findings": [{"description": "by '$RATCHET_MODEL'", "where": "a:1", "evidence": "e"}]}';;
+    *-juror) echo 'Hm. {"refuted": false, "evidence": "it does"}';;
     esac"""
     lab.script(then=roles)
     on = dict.fromkeys(("planner", "checker", "repair", "adversaries"), True)

@@ -1,7 +1,8 @@
-"""Where the team meets a person, in `ratchet run`: the gate and the memory."""
+"""Where the team meets a person, in `ratchet run`: the gate, their own prompts and the memory."""
 
 import pytest
 
+from ratchet.agents.models import CHEAP
 from ratchet.store.tables import Document
 from ratchet.team import memory
 from tests.cast import PROSE, Cast, put
@@ -73,6 +74,40 @@ def test_without_a_planner_the_change_waits_and_only_what_was_shown_is_measured(
     lab.run(3, "--for", "3m")
     assert lab.outcomes() == ["kept", "crashed", "rejected"]
     assert [role for _, role, r in cast.heard if r.step == 0] == ["proposer"] * 3 + ["sceptic"]
+
+
+def test_a_role_takes_a_prompt_and_a_model_and_the_prompt_is_followed_live(lab, cast):
+    def saving(text, then):
+        def turn(request):
+            if not request.step:
+                lab.write({"own.md": text})
+                wait(then)
+            return put("A", 100 - cast.experiment(request))
+
+        return turn
+
+    lab.write({"own.md": "Be timid.\n", "harsh.md": "Be harsh. {{ method }}\r\n".encode("utf-16")})
+    sceptic = {"prompt": "harsh.md", "model": CHEAP, "steps": 9}
+    lab.configure(team={"roles": {"proposer": {"prompt": "own.md"}, "sceptic": sceptic}})
+    cast.play(1, proposer=saving("Be bold. {{code}} {{history}}", lambda: cast.events(None, "settings")))
+    cast.play(
+        2, proposer=saving("{{cod}}", lambda: "unknown variable `cod`" in str(lab.status()["warnings"]))
+    )
+    lab.run(0)
+    for words in ("halve B", "halve C"):
+        lab.ratchet("suggest", words)
+    assert [row["outcome"] for row in lab.run(3)[1:]] == ["kept", "kept", "discarded"]
+    assert "Uncommitted" not in lab.last.output
+
+    first, second, third = (cast.prompts(id, "proposer")[0] for id in (1, 2, 3))
+    assert all(
+        words in first for words in ("Be timid.", "Lower the loss.", "A=100", "halve B", "Hypothesis:")
+    )
+    assert "Choose one idea" not in first and "Lower the loss." not in second
+    assert "Be bold." in second and "halve C" in second and "Be bold." in third
+    (review,) = cast.asked(1, "sceptic")
+    assert review.model == CHEAP and review.system.startswith("Role: sceptic\n\nBe harsh.\n\n## The method")
+    assert all(words in review.prompt for words in ("+A=99", "at most 9 steps", '"findings"'))
 
 
 def test_the_memory_is_rewritten_capped_corrected_and_inherited(lab, cast):

@@ -172,7 +172,8 @@ def _sorted(error: anthropic.APIStatusError, model: str) -> Outage | Blocked:
         return Blocked(f"The API key was refused: {said}. Check ANTHROPIC_API_KEY, then run again.")
     if status == 404:
         return Blocked(
-            f"The service does not know {model}: {said}. Check `agent.model` and `agent.base_url`."
+            f"The service does not know {model}: {said}. "
+            "Check `agent.model`, `agent.cheap_model`, the models in `team.roles`, and `agent.base_url`."
         )
     if status == 413 or _TOO_LONG.search(said):
         return TooLong(

@@ -13,7 +13,8 @@ _LITTER = {"__pycache__", ".DS_Store", ".pytest_cache", ".mypy_cache", ".ruff_ca
 
 def left_out(project: Project, settings: Settings, repository: Repository, base: str | None) -> Iterator[str]:
     scope = Scope(project, settings)
-    own = (project.settings_file, project.root / settings.program, project.runs)
+    read_live = (settings.program, *settings.team.prompts)
+    own = (project.settings_file, project.runs, *(project.root / path for path in read_live))
     known = (*settings.link, *filter(None, (inside(project.root, path) for path in own)))
     flags = ("--porcelain", "-z", "--no-renames", "--ignored=matching", "--untracked-files=normal")
     found = [(line[:2], line[3:]) for line in repository.names("status", *flags)]

@@ -61,7 +61,7 @@ class Reloader:
         settings = self._orders.settings(session.project)
         if settings == self._refused:
             return
-        if settings != old:
+        if settings != old or self._research.team.outdated():
             check_frozen(session.run, settings)
             if settings.runs_dir != old.runs_dir:
                 raise SetupError("`runs_dir` cannot change while the daemon runs.")
@@ -99,5 +99,6 @@ class Reloader:
             project.settings_file,
             project.root / "ratchet.toml",
             project.root / self._session.settings.program,
+            *(project.root / prompt for prompt in self._session.settings.team.prompts),
         )
         self._watcher.watch(files)

@@ -17,6 +17,8 @@ def objection(crew: Crew, proposal: Proposal, evidence: str) -> str | None:
     claim = data("The hypothesis and what was measured", f"{proposal.hypothesis}\n{evidence}")
     case = (claim, shown(proposal.change))
     vote = crew.vote(roles.SCEPTIC, *case, start=proposal.change)
+    if not vote.answer and crew.allowance.spent:
+        return "the experiment had no steps left (team.max_steps), so the change is unreviewed"
     if not vote.answer:
         crew.note("guard", UNREVIEWED)
         return "the sceptic gave no usable verdict, so the change is unreviewed"

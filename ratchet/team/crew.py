@@ -41,6 +41,10 @@ class Allowance:
         self._left = steps
         self._lock = threading.Lock()
 
+    @property
+    def spent(self) -> bool:
+        return self._left <= 0
+
     def take(self, steps: int) -> int:
         with self._lock:
             taken = max(0, min(steps, self._left))

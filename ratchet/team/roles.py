@@ -49,8 +49,10 @@ class Role(Generic[A]):
 
     def closing(self) -> str:
         """Added by code, so that a replaced prompt file still gets an answer that can be read."""
-        request = "End your reply with one JSON object that fits this schema:"
-        return f"{request}\n{_schema(self.answer)}" if self.answer else ""
+        if self.answer:
+            return f"End your reply with one JSON object that fits this schema:\n{_schema(self.answer)}"
+        unasked = self.name == PROPOSER.name and "Hypothesis:" not in self.prompt
+        return "Begin your last reply with `Hypothesis: ` and one sentence on your change." if unasked else ""
 
 
 PROPOSER: Role[answers.Answer] = Role("proposer", None, WRITE)
@@ -107,7 +109,14 @@ def _own_prompt(name: str, path: Path, root: Path, settings: Settings) -> str:
         if variable not in STABLE + CHANGING:
             known = ", ".join(STABLE + CHANGING)
             raise SetupError(f"{key}: {path} has the unknown variable `{variable}`. Use one of {known}.")
-    return text
+    return _completed(text, shipped(name))
+
+
+def _completed(own: str, usual: str) -> str:
+    """Without variables it replaces only the instructions. What a person says always reaches the role."""
+    named = _VARIABLE.findall(own)
+    left_out = (match for match in _VARIABLE.finditer(usual) if match[1] not in named)
+    return "\n".join([own, *(match[0] for match in left_out if not named or match[1] == "person")])
 
 
 def _fill(template: str, briefing: Briefing) -> str:

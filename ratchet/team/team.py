@@ -36,6 +36,10 @@ class Team:
         self._allowance = functools.lru_cache(4096)(lambda _experiment: Allowance(settings.team.max_steps))
         self.remembers = self._on.memory
 
+    def outdated(self) -> bool:
+        """Whether a prompt file of the user's has changed since it was read."""
+        return roles.cast(self._staff.settings, self._staff.root) != self._staff.roles
+
     def route(self, brief: Brief) -> Route:
         if self._choice.kind == "tuner":
             return Route.TUNER
@@ -45,7 +49,9 @@ class Team:
             return Route.PANEL
         routes = [Route.STRONG]
         routes += [Route.TUNER] * (self._on.tuner and brief.experiment >= self._tuner_rests_until)
-        routes += [Route.CHEAP] * self._choice.has_cheap
+        # A planner, or a proposer with a model of its own, would make the cheap route the strong one again.
+        fixed = self._on.planner or self._staff.roles[roles.PROPOSER.name].model
+        routes += [Route.CHEAP] * (self._choice.has_cheap and not fixed)
         return router.choose(brief, routes) if self._on.router else Route.STRONG
 
     def plans(self, route: Route) -> bool:

@@ -67,7 +67,11 @@ def write_inbox(inbox: Inbox) -> Sheet:
         sheet.field("Proposal" if asked.approval else "Question", *asked.text.splitlines())
         sheet.field("Assumes", *asked.assumptions)
         sheet.field("Asks", *asked.questions)
-        sheet.field("Answer", (f"`ratchet approve {asked.id}` or `ratchet reject {asked.id} [TEXT]`", "cyan"))
+        yes, no = f"ratchet approve {asked.id}", f"ratchet reject {asked.id}"
+        how = (
+            f"`{yes}` or `{no} [TEXT]`" if asked.approval else f"`{yes} TEXT`; without TEXT it is only closed"
+        )
+        sheet.field("Answer", (how, "cyan"))
     if inbox.suggestions:
         sheet.heading("Suggestions for the next proposals")
     for suggested in inbox.suggestions:
