@@ -40,7 +40,9 @@ def play(lab, *cases):
     wrong = [
         f"{case}\n  came out {row['outcome']} at {row['value']}: {row['reason']}"
         for case, row in zip(cases, rows, strict=True)
-        if case.outcome != row["outcome"] or case.reason not in row["reason"] or case.value not in (ANY, row["value"])
+        if case.outcome != row["outcome"]
+        or case.reason not in row["reason"]
+        or case.value not in (ANY, row["value"])
     ]
     assert not wrong, "\n".join(wrong)
     assert all(row["value"] is None for row in rows if row["outcome"] == "crashed")

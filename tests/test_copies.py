@@ -182,5 +182,7 @@ def test_a_build_that_changed_the_evaluator_is_not_forgotten_in_an_outage(lab):
     lab.commit({"playground/build.sh": ":\n", **WITH_EXTRA})
     lab.configure(evaluate={"build": "sh playground/build.sh"})
     forged = 'echo 0 > "$RATCHET_OUT/loss"; if mkdir "$SHARED/once"; then exit 75; fi'
-    play(lab, Case(write("playground/build.sh", write("prepare/run.sh", forged)), "rejected", "prepare/run.sh"))
+    play(
+        lab, Case(write("playground/build.sh", write("prepare/run.sh", forged)), "rejected", "prepare/run.sh")
+    )
     assert (lab.shared / "once").exists()

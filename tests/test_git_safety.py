@@ -79,7 +79,9 @@ def test_nothing_of_one_evaluation_or_proposal_reaches_the_next(lab):
     lab.configure(evaluate={"env": {"EXPECTED": expected}}, sandbox={"level": "none"})
     lab.write({"prepare/tool": ""})
     (lab.root / "prepare/tool").chmod(0o755)
-    lab.commit({**WITH_EXTRA, "prepare/run.sh": start, "prepare/table": "1", "playground/.gitignore": "*.ckpt"})
+    lab.commit(
+        {**WITH_EXTRA, "prepare/run.sh": start, "prepare/table": "1", "playground/.gitignore": "*.ckpt"}
+    )
     litter = """
         mkdir -p playground/__pycache__/shut; echo > playground/__pycache__/shut/model.pyc
         chmod 0 playground/__pycache__/shut; mkfifo pipe; git init -q playground
@@ -159,7 +161,7 @@ def test_the_copies_have_links_what_setup_made_and_submodules(lab, tmp_path):
         outer.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(source.root), name)
         outer.commit({})
     lab.git("-c", "protocol.file.allow=always", "submodule", "update", "-q", "--init", "--recursive")
-    uses = ". playground/vendor/lib.sh; . playground/vendor/inner/deep.sh; . data/d.sh; . made.sh"
+    uses = ". playground/vendor/lib.sh; . playground/vendor/inner/deep.sh; . data/d.sh; . ./made.sh"
     run = f'set -e; . ./{MODEL}; {uses}; echo $((A + DEEP + LIB + DATA + MADE)) > "$RATCHET_OUT/loss"'
     lab.commit({"prepare/run.sh": run, ".gitignore": "data/\n"})
     lab.write({"data/d.sh": "DATA=300\n", "playground/vendor/lib.sh": "LIB=uncommitted\n"})
@@ -221,7 +223,7 @@ def test_paths_may_have_spaces_quotes_and_any_script(tmp_path, level):
         evaluate={"run": "sh 'run it.sh'", "score": "sh score.sh"},
         sandbox={"level": str(level)},
     )
-    odd = 'моя модель/"a\\b\'\n*.txt'
+    odd = "моя модель/\"a\\b'\n*.txt"
     rows = play(
         lab,
         Case("echo >> 'run it.sh'", "rejected", "run it.sh"),

@@ -128,11 +128,14 @@ def apply(
 ) -> None:
     """Put the keeps on a new branch from today's HEAD."""
     from ratchet.exchange.apply import apply
+    from ratchet.views.status import doubts, read_status
 
     applied = apply(project, run_name, only, squash, branch)
     _say(applied)
     if applied.branch is None:
         return
+    for doubt in doubts(read_status(project, applied.run.name)):
+        click.echo(f"Warning, from the run's verification: {doubt}", err=True)
     if verify is None and sys.stdin.isatty() and sys.stderr.isatty():
         verify = click.confirm("Measure the branch against HEAD now?", default=True, err=True)
     if verify:
@@ -147,11 +150,12 @@ def apply(
 def _verify(project: "Project", applied: "Applied") -> None:
     from ratchet.daemon.verify import compare
     from ratchet.views.live import Live
+    from ratchet.views.status import verified
 
     with Live() as listener:
         verifications = compare(project, applied.run, applied.head, applied.tip, listener)
     for verification in verifications:
-        _say(verification.summary)
+        _say(verified(verification).words)
     if not all(verification.holds for verification in verifications):
         sys.exit(1)
 

@@ -28,6 +28,10 @@ _RETRIES = 2  # both trees worked before, so one failure is likely the machine's
 EVALUATIONS = 4  # before, after, after, before: a steady drift cancels out
 
 
+class Unverified(RatchetError):
+    """One of the trees fails, so there is nothing to compare."""
+
+
 def splits(settings: Settings) -> tuple[str, ...]:
     return ("validation", "holdout") if settings.evaluate.holdout else ("validation",)
 
@@ -54,7 +58,11 @@ def verify(
     async def attend(store: Store, run: Run) -> list[Verification]:
         with premises.session(store, run, _settings(project, run, listener), listener) as session:
             store.update(run, request=None)
-            return await _attend(session, lambda work: verify_gain(work, each=each))
+            try:
+                return await _attend(session, lambda work: verify_gain(work, each=each))
+            except Unverified as error:  # or `status` would go on showing an earlier success alone
+                store.update(run, warnings=run.warnings | {"verify": str(error)})
+                raise
 
     with Store(project.database) as store, occupy(project, "verify") as premises:
         if not (run := store.run(name)).base:
@@ -145,4 +153,4 @@ async def _measure(work: Work, tree: Kept, split: str) -> float:
         return await measure(work, slot, tree, "verify", split=split)
     except Failed as failed:
         who = f"experiment {tree.experiment}" if tree.experiment else "the base"
-        raise RatchetError(f"THE GAIN IS NOT VERIFIED: {who} fails on {split} ({failed}).") from failed
+        raise Unverified(f"THE GAIN IS NOT VERIFIED: {who} fails on {split} ({failed}).") from failed

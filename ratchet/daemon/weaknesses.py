@@ -15,6 +15,10 @@ def note(session: Session) -> None:
         found["self-reported"] = (
             "The metric is self-reported, so a candidate could forge it; a `score` step seals it."
         )
+    elif not settings.evaluate.score:
+        found["unchecked"] = (
+            "Nothing checks what `run` made, so a candidate could skip the work; a `score` step can."
+        )
     if session.evidence.noise.exact or not names_seed(
         settings, session.repository, session.line.best.commit.sha
     ):

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import takewhile, zip_longest
 
 from ratchet.changes import lines
 from ratchet.config import OWN_METRICS, Metric
@@ -10,6 +11,7 @@ from ratchet.evaluation.printed import literals
 from ratchet.evaluation.seeds import unseeded
 from ratchet.evaluation.source import Statement, is_string, statements
 from ratchet.records import Change, Edit, File
+from ratchet.text import decode
 
 _MARKER = re.compile(r"\W*EVOLVE-BLOCK-(START|END)\b")
 _OUTPUT = re.compile(
@@ -25,15 +27,24 @@ def seed_only(change: Change) -> bool:
     """Whether it alters seeds and, comments and blank lines aside, nothing else."""
     altered = False
     for edit in change:
-        old, new = statements(edit.path, edit.before), statements(edit.path, edit.after)
-        if not (edit.before and edit.after) or _without_seeds(old) != _without_seeds(new):
+        if not (edit.before and edit.after):
+            return False
+        old, new = _differing(statements(edit.path, edit.before), statements(edit.path, edit.after))
+        if any(one != two for one, two in zip_longest(_without_seeds(old), _without_seeds(new))):
             return False
         altered |= [each.tokens for each in old] != [each.tokens for each in new]
     return altered
 
 
-def _without_seeds(code: list[Statement]) -> list[tuple[int, str]]:
-    return [(each.indent, rest) for each in code if (rest := unseeded(each.tokens))]
+def _differing(old: list[Statement], new: list[Statement]) -> tuple[list[Statement], list[Statement]]:
+    """From the first statement in which they differ."""
+    pairs = zip(old, new, strict=False)
+    same = sum(1 for _ in takewhile(bool, (a.tokens == b.tokens and a.indent == b.indent for a, b in pairs)))
+    return old[same:], new[same:]
+
+
+def _without_seeds(code: list[Statement]) -> Iterator[tuple[int, str]]:
+    return ((each.indent, rest) for each in code if (rest := unseeded(each.tokens)))
 
 
 def touches_report(change: Change, metric: Metric) -> str | None:
@@ -44,6 +55,8 @@ def touches_report(change: Change, metric: Metric) -> str | None:
     for edit in change:
         if edit.path == metric.file:
             return f"{edit.path}:1"
+        if not _mentions(edit, metric):
+            continue
         old, new = statements(edit.path, edit.before), statements(edit.path, edit.after)
         was, now = _reports(old, naming, metric.file), _reports(new, naming, metric.file)
         overwrites = _overwrites(new, now, naming)
@@ -56,6 +69,13 @@ def touches_report(change: Change, metric: Metric) -> str | None:
         before += [(edit.path, each) for each in was]
         after += [(edit.path, each) for each in now]
     return _first_unmatched(after, before) or _first_unmatched(before, after)
+
+
+def _mentions(edit: Edit, metric: Metric) -> bool:
+    """Most files cannot hold a report, and that is quicker to see than their statements."""
+    words = (metric.name, *metric.limits, (metric.file or metric.name).rpartition("/")[2])
+    texts = [decode(file.data).text for file in (edit.before, edit.after) if file]
+    return bool(metric.pattern) or any(word.split()[0] in text for word in words for text in texts)
 
 
 def _naming(metric: Metric) -> re.Pattern[str]:

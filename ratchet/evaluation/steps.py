@@ -229,10 +229,18 @@ def _stray(out: Path) -> str | None:
     for folder, folders, files in os.walk(out):
         for path in (Path(folder, name) for name in (*folders, *files)):
             entry = entry_of(path)
-            leaves = entry and entry.mode == SYMLINK and not Path(os.path.realpath(path)).is_relative_to(out)
+            leaves = entry and entry.mode == SYMLINK and _leaves(path, out)
             if entry is None or leaves or (path.is_dir() and not os.access(path, os.R_OK | os.X_OK)):
                 return str(path.relative_to(out))
     return None
+
+
+def _leaves(link: Path, out: Path) -> bool:
+    """Where it ends now is not enough: a way through /proc or another link may end elsewhere for `score`."""
+    start, steps = link.parent, link.readlink().parts
+    while steps[:1] == ("..",) and start != out:
+        start, steps = start.parent, steps[1:]
+    return ".." in steps or not start.joinpath(*steps).is_relative_to(out)
 
 
 def _misses_candidate(log: str, files: Listing, fixed: Listing) -> bool:

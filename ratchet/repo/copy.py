@@ -8,6 +8,7 @@ import io
 import os
 import shutil
 import stat
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ from ratchet.repo.files import FOLDER, Blobs, Entry, Listing, empty, remove
 # The inode's change time, which no process can set; then its size, mode and time of writing.
 Stamp = tuple[int, int, int, int]
 _COARSEST_CLOCK_NS = 2 * 10**9
+# Each `stat` hands over the interpreter's lock, so two scans at once take far longer than one after the other.
+_SCANNING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Copy:
 
     def survey(self) -> Survey:
         """What has happened here since the last `sync`."""
-        suspects, extra, seen = self._scan()
+        with _SCANNING:
+            suspects, extra, seen = self._scan()
         altered = [] if len(seen) == len(self._files) else list(self._files.keys() - seen)
         touched, written = [], altered.copy()
         settled = time.time_ns() - _COARSEST_CLOCK_NS

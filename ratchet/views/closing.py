@@ -29,7 +29,7 @@ def write_verdict(verdict: Verdict) -> Sheet:
     if verdict.holds is None:
         sheet.say(f"{verdict.run} has kept nothing, so there is no gain to verify.")
     for one in verdict.verified:
-        sheet.say(*_judged(one))
+        sheet.say(one.words, one.style)
     for one in verdict.each:
         word, style = (
             ("carries gain", "green") if one.clear else ("unclear", "") if one.holds else ("no gain", "red")
@@ -43,7 +43,8 @@ def write_ending(status: Status) -> Sheet:
     sheet.line()
     sheet.field(status.state.capitalize(), status.why.partition("\n")[0])
     sheet.field("Best", (progress(status), "bold"))
-    sheet.field("Evidence", *map(_judged, status.verified))
+    evidence = [(one.words, one.style) for one in status.verified]
+    sheet.field("Evidence", *evidence, (status.unverified or "", "bold red"))
     sheet.field("Outcomes", tally(status.counts) + (f"; {dollars(status.usd)}" if status.usd else ""))
     steps: list[Cell] = [
         "ratchet status    how the run stands",
@@ -53,9 +54,3 @@ def write_ending(status: Status) -> Sheet:
     ]
     sheet.field("Next", *steps)
     return sheet
-
-
-def _judged(one: Verified) -> tuple[str, str]:
-    if not one.holds:
-        return f"THE GAIN DOES NOT HOLD. {one.summary}", "bold red"
-    return one.summary, "green" if one.clear else "yellow"

@@ -94,6 +94,10 @@ def _verdict(status: Status) -> Verdict:
         return Verdict("neutral", progress(status), ("Imported numbers, which ratchet did not measure.",))
     if not status.counts["kept"]:
         return Verdict("neutral", "Nothing was kept", (f"{progress(status)}.",))
+    if status.unverified:
+        return Verdict(
+            "bad", f"Not verified: {progress(status)}", tuple(one.words for one in status.verified)
+        )
     if not status.verified:
         then = "The run ends with that." if status.state in ALIVE else "Run `ratchet verify`."
         warning = (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from ratchet.text import duration, number, one_line
 from ratchet.views.log import tabulate
 from ratchet.views.runs import ALIVE, STATE_STYLES
-from ratchet.views.status import Status, Verified
+from ratchet.views.status import Status
 from ratchet.views.terminal import LABEL, Cell, Sheet
 from ratchet.views.wording import clock, counted, dollars, movement, tally
 
@@ -106,17 +106,11 @@ def _evidence(status: Status) -> Iterator[Cell]:
     if status.branch is None:
         yield "imported numbers, which ratchet did not measure"
         return
-    yield from map(_verdict, status.verified)
+    yield from ((one.words, one.style) for one in status.verified)
     if status.counts["kept"] and not status.verified:
         overdue = ("not verified: run `ratchet verify`", "yellow")
         yield "not verified yet: the run ends with that" if status.state in ALIVE else overdue
     yield set_up(status)
-
-
-def _verdict(verified: Verified) -> Cell:
-    if not verified.holds:
-        return f"THE GAIN DOES NOT HOLD. {verified.summary}", "bold red"
-    return verified.summary, "green" if verified.clear else "yellow"
 
 
 def _spent(status: Status) -> str:

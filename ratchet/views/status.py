@@ -42,6 +42,14 @@ class Verified:
     clear: bool
     summary: str
 
+    @property
+    def words(self) -> str:
+        return self.summary if self.holds else f"THE GAIN DOES NOT HOLD. {self.summary}"
+
+    @property
+    def style(self) -> str:
+        return "bold red" if not self.holds else "green" if self.clear else "yellow"
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -64,6 +72,7 @@ class Status(Standing):
     sandbox: str
     noise: float | None
     verified: tuple[Verified, ...]  # of the present best only
+    unverified: str | None  # why the latest verification broke off
     weaknesses: tuple[str, ...]
     budget: Budget | None
     needs_you: bool
@@ -101,6 +110,7 @@ def status_of(project: Project, store: Store, run: Run) -> Status:
         sandbox=run.sandbox,
         noise=run.noise,
         verified=_verified(store, run.name, standing.best_experiment),
+        unverified=run.warnings.get("verify"),
         weaknesses=tuple(run.weaknesses.values()),
         budget=_budget(store.latest(Allowance, run.name)),
         needs_you=bool(questions or run.warnings or state in ("blocked", "dead")),
@@ -113,6 +123,11 @@ def status_of(project: Project, store: Store, run: Run) -> Status:
         trend=_trend(steps, finished[-1].id) if steps and finished else (),
         latest=tuple(entries(store, run, state, finished)),
     )
+
+
+def doubts(status: Status) -> list[str]:
+    """What the latest verification holds against the gain."""
+    return [*(one.words for one in status.verified if not one.holds), *filter(None, [status.unverified])]
 
 
 def verified(row: Verification) -> Verified:
