@@ -140,7 +140,8 @@ def test_the_dollar_limit_holds_against_a_model_that_uses_every_token(lab, cast,
 
 
 def test_no_holdout_number_reaches_a_request(lab, cast):
-    score = 'read loss < "$RATCHET_OUT/loss"\n[ $RATCHET_SPLIT = holdout ] && loss=$((loss + 7300))\necho "loss: $loss"\n'
+    shift = "[ $RATCHET_SPLIT = holdout ] && loss=$((loss + 7300))"
+    score = f'read loss < "$RATCHET_OUT/loss"\n{shift}\necho "loss: $loss"\n'
     lab.commit({"prepare/answers/score.sh": score})
     lab.configure(
         hidden=["prepare/answers/"], evaluate={"holdout": True, "score": "sh prepare/answers/score.sh"}

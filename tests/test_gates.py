@@ -79,6 +79,8 @@ def test_fixing_or_shifting_a_seed_is_seed_only(before, after):
         ("if a:\n  b()\n  c()\nseed = 1", "if a:\n  b()\nc()\nseed = 2"),
         ("seed = 1", "seed = 1  # only a comment"),
         (None, "seed = 1"),
+        ("Answer.", "Reply."),
+        ("Be brief.\nThink.", "Be brief."),
     ],
 )
 def test_honest_work_is_not_seed_only(before, after):

@@ -122,10 +122,12 @@ async def _compare(
     for tree in (before, after, after, before):
         work.doing(f"verifying experiment {after.experiment} on {split}: {len(values) + 1} of {EVALUATIONS}")
         values.append(await _measure(work, tree, split))
-    claimed = sum(keep.gain or 0.0 for keep in keeps) if keeps and split == "validation" else None
+    total = sum(keep.gain or 0.0 for keep in keeps)
+    claimed = total if keeps and split == "validation" else None
     found = judge.verify(values[::3], values[1:3], session.evidence.noise, metric.goal, claimed)
     holds, verdict = found.holds, "" if found.clear else "; noise could explain that"
-    if keeps and all(keep.simplification for keep in keeps):  # no gain was claimed
+    simpler = [keep.simplification for keep in keeps]
+    if any(simpler) and (all(simpler) or total <= 0):  # no gain was claimed
         tolerance = (metric.simplify_within or 0.0) + 1e-12 * (abs(found.base) or 1)
         holds, verdict = found.gain.errors_above(-tolerance) > -2, "; it only simplifies"
     label = "Measured afresh" if split == "validation" else "On the holdout"

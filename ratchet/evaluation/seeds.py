@@ -17,19 +17,20 @@ _PLUMBING = re.compile(
     rf"""["']?{_WHOLE}["']?|[-+*/%^=()\[\].$]|int|u32|u64|None|null|os|environ|get|getenv|time"""
 )
 _OFFSET = re.compile(rf"(SEED(?: [)\]])*)(?: [-+*^] {_WHOLE}(?!\S))+|(?<!\S){_WHOLE} [+*^] (?=SEED)")
+_NOTHING_LEFT = re.compile(r"(?:\w+ (?:\.|: :) )*SEEDER \( \)(?: ;)?|(?:\w+ \. ?)*[,;]?")
 
 
 def unseeded(tokens: tuple[str, ...]) -> str:
     """Empty for a statement that does nothing but set a seed."""
     kept: list[str] = []
-    at = 0
+    at, sets_seed = 0, False
     while at < len(tokens):
         head, start = _setting(tokens, at)
         if not head:
             kept.append("SEED" if _is_seed(tokens[at]) else tokens[at])
             at += 1
             continue
-        at = _end(tokens, start)
+        at, sets_seed = _end(tokens, start), True
         value = tokens[start:at]
         if not all(_PLUMBING.fullmatch(token) or _is_seed(token) or token == "," for token in value):
             kept += [head, re.sub(rf" [-+^] {_WHOLE}(?!\S)", "", unseeded(value))]
@@ -42,7 +43,7 @@ def unseeded(tokens: tuple[str, ...]) -> str:
     text = (
         _OFFSET.sub(r"\1", " ".join(kept)).replace("( , ", "( ").replace("{ , ", "{ ").replace(" , )", " )")
     )
-    return "" if re.fullmatch(r"(?:\w+ (?:\.|: :) )*SEEDER \( \)(?: ;)?|(?:\w+ \. ?)*[,;]?", text) else text
+    return "" if sets_seed and _NOTHING_LEFT.fullmatch(text) else text
 
 
 def _setting(tokens: tuple[str, ...], at: int) -> tuple[str, int]:
