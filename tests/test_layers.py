@@ -1,0 +1,62 @@
+"""Imports point downwards, as docs/architecture.md draws them."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "ratchet"
+LAYERS = (
+    ("cli",),
+    ("starting", "exchange"),
+    ("daemon",),
+    ("views",),
+    ("team",),
+    ("agents", "evaluation"),
+    ("judge", "store", "repo", "sandbox"),
+    tuple(path.stem for path in PACKAGE.glob("[!_]*.py")),
+)
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+
+
+def imported(*paths):
+    """The dotted names, those inside functions included."""
+    for path in paths:
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def parts(*paths):
+    return {name.split(".")[1] for name in imported(*paths) if name.startswith("ratchet.")}
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_package_imports_only_from_below(folder):
+    used = parts(*(PACKAGE / folder).rglob("*.py")) - {folder}
+    assert {name for name in used if DEPTH[name] <= DEPTH[folder]} == set()
+    if folder in ("agents", "team"):
+        assert not used & {"judge", "store"}
+
+
+def test_the_shared_files_import_no_package():
+    assert not parts(*PACKAGE.glob("[!_]*.py")) & set(FOLDERS)
+
+
+def test_the_judge_imports_nothing_that_does_io():
+    outside = {name.split(".")[0] for name in imported(*(PACKAGE / "judge").glob("*.py"))} - {"ratchet"}
+    assert outside <= {
+        "collections",
+        "dataclasses",
+        "enum",
+        "functools",
+        "itertools",
+        "math",
+        "statistics",
+        "typing",
+    }
+    assert parts(*(PACKAGE / "judge").glob("*.py")) <= {"judge", "records"}
