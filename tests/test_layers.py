@@ -49,14 +49,5 @@ def test_the_shared_files_import_no_package():
 
 def test_the_judge_imports_nothing_that_does_io():
     outside = {name.split(".")[0] for name in imported(*(PACKAGE / "judge").glob("*.py"))} - {"ratchet"}
-    assert outside <= {
-        "collections",
-        "dataclasses",
-        "enum",
-        "functools",
-        "itertools",
-        "math",
-        "statistics",
-        "typing",
-    }
+    assert outside <= {"collections", "dataclasses", "enum", "functools", "itertools", "math", "sys"}
     assert parts(*(PACKAGE / "judge").glob("*.py")) <= {"judge", "records"}
