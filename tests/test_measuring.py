@@ -152,7 +152,7 @@ def test_simplifications_are_labelled_and_cannot_slide(lab):
     assert kinds.split() == ["simplification"] * 2
     assert lab.status()["verified"][0]["holds"]
 
-    lab.script(then=drop("C"))  # a new daemon must find the same peak
+    lab.script(then=drop("[CD]"))  # a new daemon must find the same peak
     assert lab.run(1)[-1]["outcome"] == "discarded"
 
 
