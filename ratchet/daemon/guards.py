@@ -24,7 +24,8 @@ class Streaks:
             self._crashes = 0
         idle = row.value is None and (stalled or row.reason.startswith((EMPTY, REPEAT)))
         self._idle = self._idle + 1 if idle else 0
-        error = row.reason if row.outcome == Outcome.CRASHED else ""
+        failed = row.outcome in (Outcome.CRASHED, Outcome.REJECTED) and row.value is None
+        error = row.reason if failed else ""
         self._alike = self._alike + 1 if error and error == self._error else 1
         self._error = error
         if self._idle >= guards.idle_experiments:
@@ -34,7 +35,7 @@ class Streaks:
             )
         if self._alike >= 2 * guards.idle_experiments:
             return (
-                f"{self._alike} experiments in a row crashed in the same way ({error}). "
+                f"{self._alike} experiments in a row failed in the same way ({error}). "
                 "Tell the agent in the method how to avoid it."
             )
         return None
