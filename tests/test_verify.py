@@ -94,7 +94,9 @@ def test_a_gain_that_has_gone_is_said_loudly_everywhere_until_it_holds_again(tas
 
 def test_overfitting_shows_on_the_holdout_and_no_agent_hears_of_it(task, level):
     confine(task, level)
+    task.configure(notify=f'cat > "{task.shared}/notice"')
     play(task, Case("put B -10", "kept"))
+    assert f"{LOUD}. On the holdout" in (task.shared / "notice").read_text()
     assert figures(task.status()["verified"]) == [
         ("validation", 100, 90, True),
         ("holdout", 730100, 730110, False),

@@ -69,6 +69,7 @@ class Night:
         self._controls = Controls(session, reports=True)
         self._notifier = Notifier(session)
         self._ready = False
+        self._doubt: str | None = None  # why the final verification failed
 
     async def spend(self, choice: Choice, method: str) -> None:
         with closing(self._notifier):
@@ -136,8 +137,10 @@ class Night:
         session = self._session
         session.budget.closing_evaluations = 0
         try:
-            await verify.verify_gain(errand)
+            rows = await verify.verify_gain(errand)
+            self._doubt = next((f"THE GAIN DOES NOT HOLD. {r.summary}" for r in rows if not r.holds), None)
         except RatchetError as error:
+            self._doubt = str(error)
             session.journal.warn("verify", str(error))
 
     def _end(self, ending: Ending) -> None:
@@ -153,7 +156,8 @@ class Night:
         if ending.state == "blocked" and (last := self._store.latest(Experiment, run.name)):
             rows.append(Question(run=run.name, experiment=last.id, approval=False, text=ending.why))
         self._store.save(*rows)
-        self._notifier.send("block" if ending.state == "blocked" else "end", ending.why)
+        message = ". ".join(filter(None, (ending.why, self._doubt)))
+        self._notifier.send("block" if ending.state == "blocked" else "end", message)
 
 
 def _check_constants(work: Work) -> None:
