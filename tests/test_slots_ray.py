@@ -113,7 +113,7 @@ class TestOneBench:
 
 @pytest.mark.parametrize(
     ("address", "words"),
-    [("closed", "No Ray cluster answers at"), ("local", '"HOST:PORT"'), ("absent", "ratchet[ray]")],
+    [("closed", "No Ray cluster answers at"), ("local", '"HOST:PORT"'), ("absent", "pip install '.[ray]'")],
 )
 def test_without_ray_or_a_cluster_there_is_one_clear_error(lab, monkeypatch, address, words):
     with socket.socket() as closed:

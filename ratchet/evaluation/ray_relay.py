@@ -19,7 +19,8 @@ from ratchet.errors import Outage, SetupError
 from ratchet.text import duration, one_line, tail
 
 PATIENCE = 120.0  # seconds, for anything but a step
-_INSTALL = "`pip install 'ratchet[ray]'`"
+# Not by name: on a worker that lacks ratchet, pip would fetch whatever an index has under that name.
+_INSTALL = "`pip install '.[ray]'` in ratchet's source folder"
 
 
 class Lost(Outage):
@@ -119,6 +120,6 @@ def _knock(address: str) -> None:
 
 def _error(missing_module: bool, text: str) -> Exception:
     said = one_line(text.strip().partition("\n")[0], 200)
-    return (
-        SetupError(f"{said}. Run {_INSTALL} in the Python that runs Ray.") if missing_module else Lost(said)
-    )
+    if missing_module:
+        return SetupError(f"{said}. Run {_INSTALL}, with the Python that runs Ray.")
+    return Lost(said)
