@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from benchmarks import startup
 from benchmarks.nights import PYTHON_SUM, SHELL_SUM, busy, edit, laboratory, seconds_each, spend
 from ratchet.store import Store
+from tests import cluster
 
 SLEEPING = f"sleep 1; {SHELL_SUM}"
 ROUNDS = 3
@@ -42,10 +43,10 @@ def evaluator_busy():
         )
 
 
-def many_slots(where="local", run=spend, **evaluate):
+def many_slots(where="local", **evaluate):
     def hourly(slots, keep_every):
         with laboratory(SLEEPING, edit(keep_every), slots=slots, **evaluate) as lab:
-            run(lab, 18 if slots == 1 else 240)
+            spend(lab, 18 if slots == 1 else 240)
             return 3600 / seconds_each(lab)
 
     for keep_every, keeps, target in ((0, "no keeps", 7), (6, "one keep in six", 4)):
@@ -55,6 +56,18 @@ def many_slots(where="local", run=spend, **evaluate):
             f"{many / one:.2f}× (at least {target}×)",
             many / one >= target,
         )
+
+
+def ray_slots():
+    """Ray may only start inside the namespaces of tests/cluster.py, so this part runs itself again there."""
+    if cluster.inside():
+        yield from many_slots("2 Ray workers × 4", ray="auto")
+    elif reason := cluster.unavailable():
+        yield Row(f"experiments an hour on Ray: not measured, since {reason}", True)
+    else:
+        again = [sys.executable, "-m", "benchmarks.speed", "ray"]
+        done = cluster.run(again, workers=2, cpus=4, stdout=subprocess.PIPE, text=True)
+        yield Row(done.stdout.strip(), done.returncode == 0)
 
 
 def overhead():
@@ -88,7 +101,13 @@ def _shell_loop(lab, experiments):
     return (time.perf_counter() - began) / experiments
 
 
-PARTS = {"busy": evaluator_busy, "slots": many_slots, "overhead": overhead, "startup": startup.rows}
+PARTS = {
+    "busy": evaluator_busy,
+    "slots": many_slots,
+    "ray": ray_slots,
+    "overhead": overhead,
+    "startup": startup.rows,
+}
 
 if __name__ == "__main__":
     missed = False

@@ -1,6 +1,7 @@
 """Several experiments in flight at once."""
 
 import random
+import re
 
 import pytest
 
@@ -52,6 +53,21 @@ def test_a_conflict_is_redone_on_the_new_best_and_every_version_stays(ahead):
     assert_each_keep_was_measured_on_its_parent(ahead)
     ahead.git("gc", "-q", "--prune=now")
     assert "+A=80" in ahead.git("log", "-p", "--all")
+
+
+def test_a_tuning_that_is_carried_states_just_what_it_changes(lab):
+    names = "ABCD"
+    run = '. ./playground/model.py\necho $((A * A + B * B + C * C + D * D)) > "$RATCHET_OUT/loss"\n'
+    lab.commit(
+        {"playground/model.py": "".join(f"{n}=6 # tune: 1..9\n" for n in names), "prepare/run.sh": run}
+    )
+    lab.configure(evaluate={"lookahead": 4}, sandbox={"level": "none"})
+    for row in lab.run(25, "--agent", "tuner")[1:]:
+        if row["value"] is not None:
+            diff = lab.git("diff", row["parent"], row["commit"])
+            old, new = (dict(re.findall(rf"^\{sign}(\w)=(\d)", diff, re.MULTILINE)) for sign in "-+")
+            stated = re.findall(r"(\w) from (\d) to (\d)", row["hypothesis"])
+            assert sorted(stated) == [(name, old[name], new[name]) for name in new]
 
 
 def test_the_agent_is_told_what_is_in_flight(lab):

@@ -41,7 +41,7 @@ seeded = examples(derandomize=True, database=None, deadline=None, max_examples=6
 
 
 class Desk(desks.Desk):
-    def change(self):
+    def hand_in(self):
         now = {str(p.relative_to(self.path)): p.read_bytes() for p in self.path.rglob("*") if p.is_file()}
         pairs = ((name, self._files.get(name), now.get(name)) for name in sorted({*now, *self._files}))
         return tuple(

@@ -82,6 +82,9 @@ class Desk(Protocol):
     def change(self) -> Change:
         """How the files differ from the best tree now."""
 
+    def hand_in(self) -> Change:
+        """The change, with the promise to write nothing more. That spares the next user a look at every file."""
+
     def reset(self) -> None:
         """Puts the files back as they were laid out."""
 

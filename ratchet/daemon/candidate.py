@@ -50,6 +50,8 @@ def carry(work: Work, candidate: Candidate) -> Candidate:
     change = changes.carry(
         candidate.proposal.change, lambda path: repository.read(best.commit.files.get(path))
     )
+    if candidate.proposal.tuning and changes.size(change) < changes.size(candidate.proposal.change):
+        raise changes.Conflict("the best has one of its values, so the tuner has to restate the hypothesis")
     work.session.evidence.forget(candidate.own.commit.tree)
     return submit(work, replace(candidate.proposal, change=change), best)
 

@@ -18,6 +18,7 @@ from ratchet.evaluation.local import LocalSlot
 from ratchet.evaluation.room import Process, Room, user_paths
 from ratchet.evaluation.slot import Job
 from ratchet.records import SYMLINK, Change, Edit, Failure, File, Outcome
+from ratchet.repo.copy import Survey
 from ratchet.repo.files import FOLDER, Entry, below, changed, walk
 from ratchet.repo.git import Commit
 from ratchet.repo.scope import ignored
@@ -43,6 +44,7 @@ class _Station:
     def __init__(self, bench: Bench, folder: Path) -> None:
         self._bench, self._folder = bench, folder
         self.room = Room(folder, replace(bench.site.candidate, cache=None), bench.repository)
+        self.survey: Survey | None = None  # of the copy as it was handed in
 
     @cached_property
     def slot(self) -> LocalSlot:
@@ -98,11 +100,19 @@ class Desk:
         booking, private = self._booking, self._bench.private_git
         with self._bench.turns.take("agent", booking.cancel):
             git = private.entries(booking.parent.tree, self._best, self._beside) if booking.with_git else {}
-            self._room.lay_out({**self._files, **git})
+            survey, self._station.survey = self._station.survey, None
+            self._room.lay_out({**self._files, **git}, survey)
 
     def change(self) -> Change:
+        return self._change(self._room.copy.survey())
+
+    def hand_in(self) -> Change:
+        self._station.survey = survey = self._room.copy.survey()
+        return self._change(survey)
+
+    def _change(self, survey: Survey) -> Change:
         edits, room = [], CHANGE_BYTES
-        for path, entry in itertools.islice(self._candidates(), CHANGE_FILES + 1):
+        for path, entry in itertools.islice(self._candidates(survey), CHANGE_FILES + 1):
             before, after = self._bench.repository.read(self._best.get(path)), _read(entry, room + 1)
             if before != after:
                 edits.append(Edit(path, before, after))
@@ -144,9 +154,8 @@ class Desk:
             finished = self._room.run(process, self._booking.cancel)
         return Exit(finished.code, finished.timed_out, stdout.text(), stderr.text())
 
-    def _candidates(self) -> Iterator[tuple[str, Entry | None]]:
+    def _candidates(self, survey: Survey) -> Iterator[tuple[str, Entry | None]]:
         """The paths that may differ from the best tree, with what is there now."""
-        survey = self._room.copy.survey()
         known = {*survey.altered, *(edit.path for edit in self._start)}
         for path in sorted(known):
             if not path.startswith(".git/"):

@@ -8,7 +8,7 @@ from itertools import takewhile, zip_longest
 from ratchet.changes import lines
 from ratchet.config import OWN_METRICS, Metric
 from ratchet.evaluation.printed import literals
-from ratchet.evaluation.seeds import unseeded
+from ratchet.evaluation.seeds import MENTION, unseeded
 from ratchet.evaluation.source import Statement, is_string, statements
 from ratchet.records import Change, Edit, File
 from ratchet.text import decode
@@ -25,6 +25,8 @@ _ARITHMETIC = {"min", "max", "abs", "float", "int", "round"}
 
 def seed_only(change: Change) -> bool:
     """Whether it alters seeds and, comments and blank lines aside, nothing else."""
+    if not any(MENTION.search(text) for edit in change for text in _texts(edit)):
+        return False
     altered = False
     for edit in change:
         if not (edit.before and edit.after):
@@ -74,8 +76,11 @@ def touches_report(change: Change, metric: Metric) -> str | None:
 def _mentions(edit: Edit, metric: Metric) -> bool:
     """Most files cannot hold a report, and that is quicker to see than their statements."""
     words = (metric.name, *metric.limits, (metric.file or metric.name).rpartition("/")[2])
-    texts = [decode(file.data).text for file in (edit.before, edit.after) if file]
-    return bool(metric.pattern) or any(word.split()[0] in text for word in words for text in texts)
+    return bool(metric.pattern) or any(word.split()[0] in text for text in _texts(edit) for word in words)
+
+
+def _texts(edit: Edit) -> list[str]:
+    return [decode(file.data).text for file in (edit.before, edit.after) if file]
 
 
 def _naming(metric: Metric) -> re.Pattern[str]:

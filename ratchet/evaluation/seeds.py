@@ -11,6 +11,7 @@ _SEEDER = re.compile(
     r"(?:manual_|set_(?:\w+_)?|fix_|re)?seeds?(?:_all|_everything|_from_u64|_sequence)?"
     r"|default_rng|random_state|prngkey|srand(?:48|om)?|pcg64|philox|mt19937(?:_64)?"
 )
+MENTION = re.compile(r"(?i)seed|r(?:and|ng)|pcg64|philox|mt19937")  # a part of every name above
 _WHOLE = r"(?:\d[\d_]*[uUlL]{0,3}|0[xX][\da-fA-F_]+)"
 # What a seed may be worked out from, and its type.
 _PLUMBING = re.compile(

@@ -5,6 +5,7 @@ Git is never run in it, so nothing that a step leaves there (attributes, a `.git
 
 import hashlib
 import io
+import operator
 import os
 import shutil
 import stat
@@ -19,8 +20,9 @@ from ratchet.repo.files import FOLDER, Blobs, Entry, Listing, empty, remove
 
 # The inode's change time, which no process can set; then its size, mode and time of writing.
 Stamp = tuple[int, int, int, int]
+_stamp = operator.attrgetter("st_ctime_ns", "st_size", "st_mode", "st_mtime_ns")
 _COARSEST_CLOCK_NS = 2 * 10**9
-# Each `stat` hands over the interpreter's lock, so two scans at once take far longer than one after the other.
+# Each `stat` hands over the interpreter's lock, so two scans at once take far longer than in turn.
 _SCANNING = threading.Lock()
 
 
@@ -83,18 +85,18 @@ class Copy:
 
     def _scan(self) -> tuple[list[tuple[str, Stamp]], list[str], set[str]]:
         suspects, extra, seen = [], [], set()
-        stamps, files, prefixes = self._stamps, self._files, [""]
+        stamps, files, folders, prefixes = self._stamps, self._files, self._folders, [""]
         while prefixes:
             prefix = prefixes.pop()
             folder = self._open(f"{self.path}/{prefix}")
             with os.scandir(folder) as items:
                 for item in items:
                     name = prefix + item.name
-                    if name in self._folders and item.is_dir(follow_symlinks=False):
+                    if name in folders and item.is_dir(follow_symlinks=False):
                         prefixes.append(name + "/")
                         if name in files:
                             seen.add(name)
-                    elif name in files and name not in self._folders:
+                    elif name in files and name not in folders:
                         seen.add(name)
                         if (stamp := _stamp(item.stat(follow_symlinks=False))) != stamps.get(name):
                             suspects.append((name, stamp))
@@ -164,7 +166,3 @@ class Copy:
             return os.fsencode(os.readlink(path))
         with open(path, "rb", buffering=0) as file:
             return hashlib.file_digest(file, "sha256").digest()
-
-
-def _stamp(found: os.stat_result) -> Stamp:
-    return found.st_ctime_ns, found.st_size, found.st_mode, found.st_mtime_ns

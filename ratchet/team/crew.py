@@ -187,7 +187,7 @@ class Crew:
             began = time.monotonic()
             reply = self.staff.agent.work(task, desk, self.shop)
             turn = turn_of(task, reply, time.monotonic() - began)
-            return Work(turn, desk.change() if "edit" in role.tools else start, reply.stalled)
+            return Work(turn, desk.hand_in() if "edit" in role.tools else start, reply.stalled)
 
     @contextmanager
     def _seat(self) -> Iterator[None]:

@@ -123,6 +123,6 @@ class Team:
         task, began = Task("tuner", brief, tuning=tuning), time.monotonic()
         with shop.desk() as desk:
             reply = self._tuner.work(task, desk, shop)
-            change = desk.change()
+            change = desk.hand_in()
         shop.record(replace(turn_of(task, reply, time.monotonic() - began), decisive=bool(change)))
         return Proposal(answers.hypothesis(reply.text), change, Route.TUNER, reply.tuning)
