@@ -38,6 +38,8 @@ async def measure(
     if own:
         session.journal.write_log(tree.experiment, result.log)
         work.row.numbers = dict(result.numbers)
+    if result.value is not None and purpose in ("baseline", "drift"):
+        session.unsealed = result.unsealed
     if result.value is not None and purpose in EVIDENCE:
         session.evidence.add(job.tree, slot.name, result.value)
         session.run.noise = session.evidence.noise.sd

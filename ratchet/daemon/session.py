@@ -40,6 +40,7 @@ class Session:
         self.evidence = self._replay()
         self.slots = Slots()
         self.obstacles: dict[str, str] = {}  # why a slot cannot be used now, by its name
+        self.unsealed: tuple[str, ...] = ()  # limited numbers that only `run` reports
         self.with_git = False  # desks get a one-commit repository
         self.on_wait: Callable[[], None] = lambda: None  # some work waits for something outside
         self.threads = ThreadPoolExecutor(1024, "ratchet")

@@ -19,6 +19,11 @@ def note(session: Session) -> None:
         found["unchecked"] = (
             "Nothing checks what `run` made, so a candidate could skip the work; a `score` step can."
         )
+    if settings.sealed and session.unsealed:
+        names = ", ".join(session.unsealed)
+        found["limits"] = f"A limit rests on what `run` prints ({names}), which a candidate could forge."
+    elif "limits" in session.run.weaknesses:  # it takes a measurement to tell, and the steps are frozen
+        found["limits"] = session.run.weaknesses["limits"]
     if session.evidence.noise.exact or not names_seed(
         settings, session.repository, session.line.best.commit.sha
     ):

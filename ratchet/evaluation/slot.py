@@ -35,6 +35,7 @@ class Result:
     usd: float = 0.0
     rewritten: tuple[str, ...] = ()  # fixed files that a step changed
     log: str = ""
+    unsealed: tuple[str, ...] = ()  # limited numbers that only `run` reported
 
 
 class Slot(Protocol):

@@ -52,6 +52,7 @@ class Evaluation:
         self._seconds = self._usd = 0.0
         self._rewritten: set[str] = set()
         self._numbers: dict[str, float] = {}
+        self._unsealed: tuple[str, ...] = ()
         self._step_end = b""  # of the latest step's output
 
     def result(self) -> Result:
@@ -66,7 +67,9 @@ class Evaluation:
             log = self._log.text()
         value, unit = (reading.value, reading.unit) if reading else (None, "")
         rewritten = tuple(sorted(self._rewritten - {self._metric.file}))
-        return Result(failure, value, unit, self._numbers, self._seconds, self._usd, rewritten, log)
+        return Result(
+            failure, value, unit, self._numbers, self._seconds, self._usd, rewritten, log, self._unsealed
+        )
 
     def _evaluate(self) -> Reading | None:
         files = self._build() if self._steps.build else self._job.files
@@ -97,9 +100,13 @@ class Evaluation:
         own = dict(zip(OWN_METRICS, (finished.wall_seconds, finished.peak_memory_mb), strict=True))
         if self._metric.file:
             readers.append(self._read_file(room, self._metric.file))
+        sealed = set(own)
         for reader in readers:
-            self._numbers |= reader.others() | _found(reader, list(self._metric.limits))
+            self._numbers |= reader.others() | (limited := _found(reader, list(self._metric.limits)))
+            if self._steps.score and reader is not readers[0]:
+                sealed |= limited.keys()
         self._numbers |= own
+        self._unsealed = tuple(name for name in self._metric.limits if name not in sealed)
         try:
             name = self._metric.name
             reading = Reading(own[name], "") if name in own else readers[-1].read(name)
