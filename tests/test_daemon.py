@@ -76,6 +76,20 @@ def test_detach_returns_the_reason_that_it_could_not_start(lab):
     assert "log ends:\nbroken" in failed.stderr
 
 
+def test_the_log_of_a_detached_daemon_keeps_its_start_and_its_end(tmp_path):
+    program = """
+from ratchet.daemon import detach
+detach.KEPT_BYTES = 100
+detach.detach(lambda: "log")()
+for line in range(1000):
+    print("line", line, file=detach.sys.stderr if line % 2 else None)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    wait(lambda: (tmp_path / "log").read_text().endswith("line 998\nline 999\n"))
+    log = (tmp_path / "log").read_text()
+    assert log.startswith("line 0\nline 1\n") and log.count("left out") == 1 and len(log) < 420
+
+
 @pytest.mark.parametrize("way", ["now", signal.SIGTERM, signal.SIGINT], ids=str)
 def test_a_prompt_stop_interrupts_the_experiment_and_keeps_the_budget(gated, way):
     lab = gated

@@ -1,10 +1,24 @@
 """Lets the daemon outlive its terminal. The command returns once the daemon has started, or has failed to."""
 
+import io
 import os
 import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+KEPT_BYTES = 500_000  # of the log's start and of its end, whenever it has grown to four times this
+
+
+class _Log(io.FileIO):
+    def write(self, data: Any) -> int:
+        file = self.fileno()
+        if (size := os.fstat(file).st_size) > 4 * KEPT_BYTES:
+            end = os.pread(file, KEPT_BYTES, size - KEPT_BYTES).partition(b"\n")[2]
+            self.truncate(KEPT_BYTES)
+            super().write(b"\n[... lines left out; `ratchet log` has every experiment ...]\n" + end)
+        return super().write(data)
 
 
 def detach(log: Callable[[], Path]) -> Callable[[], None]:
@@ -20,7 +34,9 @@ def detach(log: Callable[[], Path]) -> Callable[[], None]:
 
     def started() -> None:
         while pending:
-            _redirect(os.open(log(), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 1, 2)
+            _redirect(os.open(log(), os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o644), 1, 2)
+            capped = io.BufferedWriter(_Log(1, "w", closefd=False))
+            sys.stdout = sys.stderr = io.TextIOWrapper(capped, "utf-8", "replace", line_buffering=True)
             try:
                 os.write(starting, b"!")
             except BrokenPipeError:
