@@ -132,6 +132,35 @@ def test_a_killed_daemon_shows_as_dead_leaves_no_process_and_loses_no_suggestion
     assert not (lab.root / "runs/.work").exists()
 
 
+def test_a_pause_holds_the_baseline_and_the_verification_between_their_measurements(lab):
+    def pause_in(evaluation):
+        wait(lambda: count() == evaluation)
+        lab.ratchet("pause")
+        heard = lab.status()["updated_at"]
+        assert wait(lambda: (now := lab.status())["updated_at"] != heard and now)["state"] == "running"
+        (lab.shared / f"go-{evaluation}").touch()
+        wait(lambda: lab.status()["state"] == "paused")
+        assert count() == evaluation
+
+    def count():
+        return len((lab.shared / "n").read_text())
+
+    lab.share()
+    (lab.shared / "n").touch()
+    gate = "echo >> $SHARED/n; n=$(($(wc -l < $SHARED/n))); until [ -e $SHARED/go-$n ]; do sleep 0.02; done"
+    lab.configure(evaluate={"run": f"{gate}; sh prepare/run.sh"})
+    for evaluation in (2, 3, 4):
+        (lab.shared / f"go-{evaluation}").touch()
+    lab.script("put A 90")
+    daemon = lab.start("run", "--experiments", 1)
+    pause_in(1)
+    lab.ratchet("resume")
+    pause_in(5)
+    lab.ratchet("stop")
+    assert daemon.wait(60) == 0, daemon.output.read_text()
+    assert (lab.outcomes(), lab.status()["state"], count()) == (["kept"], "stopped", 5)
+
+
 def test_stop_cuts_the_wait_for_an_outage_short(lab):
     lab.configure(guards={"backoff": "1h"})
     lab.script("exit 75")

@@ -22,7 +22,7 @@ class Controls:
         self._session, self._reports = session, reports
         self._signal: str | None = None
         self.on_tick: Callable[[], None] = lambda: None
-        self.at_rest = False  # a pause has taken hold
+        self.at_rest: Callable[[], bool] = lambda: False  # whether a pause would find no work in hand
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
                 asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
@@ -58,7 +58,8 @@ class Controls:
         session, run = self._session, self._session.run
         obstacles = list(session.obstacles.values())
         why = obstacles[0] if obstacles and len(obstacles) >= session.slots.in_use else ""
-        why = "paused on request; `ratchet resume` goes on" if self.at_rest else why
+        if run.request == "pause" and self.at_rest():
+            why = "paused on request; `ratchet resume` goes on"
         changed = why != run.why
         if changed or time.time() - run.updated_at >= _HEARTBEAT:
             session.budget.tally()

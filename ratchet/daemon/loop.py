@@ -59,6 +59,10 @@ class Loop:
             await end_tasks([*self._flying, *filter(None, [self._remembering])])
             self._collect()
 
+    def at_rest(self) -> bool:
+        waiting = self._session.slots.held_back()
+        return all(e.row.id in waiting or e.work.stuck for e in self._flying.values())
+
     def _ending(self) -> Ending | None:
         if self._blocked:
             return Ending("blocked", self._blocked)
@@ -67,12 +71,7 @@ class Loop:
         return Ending("stopped", self._controls.why) if self._controls.stopping else None
 
     def _hear_person(self) -> None:
-        slots, pause = self._session.slots, self._session.run.request == "pause"
-        slots.pause(pause)
-        waiting = slots.held_back()
-        self._controls.at_rest = pause and all(
-            e.row.id in waiting or e.work.stuck for e in self._flying.values()
-        )
+        self._session.slots.pause(self._session.run.request == "pause")
         for row in self._agenda.turn_down():
             self._research.history.add(row)
 

@@ -26,6 +26,7 @@ async def measure(
     work: Work, slot: Slot, tree: Kept, purpose: str, *, checks: bool = False, split: str = "validation"
 ) -> float:
     """Raises Failed. Outages are waited out, but for a candidate they are raised in the end."""
+    await work.sit_out_pause()
     session = work.session
     own = purpose in ("baseline", "candidate", "choice")
     files = session.bench.layout.visible(tree.commit)

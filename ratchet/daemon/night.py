@@ -93,8 +93,11 @@ class Night:
         await controls.attend(baseline.set_up(errand))
         with closing(Reloader(research, self._orders, errand)) as reloader:
             controls.on_tick = reloader.look
+            controls.at_rest = errand.at_rest
             await self._get_ready(errand, research.choice)
-            ending = await controls.attend(Loop(research, controls, reloader).run(), finishes=lambda: True)
+            loop = Loop(research, controls, reloader)
+            controls.at_rest = lambda: errand.at_rest() and loop.at_rest()
+            ending = await controls.attend(loop.run(), finishes=lambda: True)
             if ending.state == "finished" and not controls.stopping:
                 await controls.attend(self._verify(errand))
         weaknesses.note(self._session)

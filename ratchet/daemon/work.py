@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 from ratchet.agents.base import Desk
 from ratchet.cancel import Cancel
+from ratchet.daemon.controls import TICK
 from ratchet.daemon.desk import Booking
 from ratchet.daemon.session import Session
-from ratchet.errors import Outage
+from ratchet.errors import Cancelled, Outage
 from ratchet.records import Call, Change, Event, Turn
 from ratchet.store.tables import Experiment
 from ratchet.text import duration, one_line
@@ -30,6 +31,7 @@ class Work:
         self.stuck = False  # it waits for something outside
         self._own = own
         self._activity = ""
+        self._calls = 0
 
     @classmethod
     def errand(cls, session: Session) -> "Work":
@@ -48,6 +50,7 @@ class Work:
     async def call(self, action: Callable[..., T], *arguments: Any) -> T:
         """Runs it in a thread. When the task is cancelled, the thread has ended before this raises."""
         future = asyncio.get_running_loop().run_in_executor(self.session.threads, action, *arguments)
+        self._calls += 1
         try:
             await asyncio.wait([future])
         finally:
@@ -55,8 +58,21 @@ class Work:
                 self.cancel.set()
                 with suppress(asyncio.CancelledError):
                     await asyncio.wait([future])
+            self._calls -= 1
             future.exception()  # marks it as seen
         return future.result()
+
+    def at_rest(self) -> bool:
+        return self.stuck or not self._calls
+
+    async def sit_out_pause(self) -> None:
+        """An errand pauses between its measurements. An experiment is held back before its first, by the slots."""
+        run = self.session.run
+        while run.request == "pause" and not self._own:
+            self.session.on_wait()
+            await asyncio.sleep(TICK)
+            if run.request in ("stop", "now"):
+                raise Cancelled
 
     def doing(self, activity: str, *, waiting: bool = False) -> None:
         self._activity = activity
