@@ -25,6 +25,7 @@ class Outage(Exception):
     def __init__(self, reason: str, retry_after: float | None = None) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
+        self.usd = 0.0  # that the steps had cost by then
 
 
 class Cancelled(Exception):

@@ -132,6 +132,12 @@ def test_what_the_steps_cost_counts_and_leaves_room_to_verify(lab):
     assert lab.status()["verified"][0]["holds"]
 
 
+def test_what_a_step_cost_before_an_outage_counts(lab):
+    lab.configure(agent={"price": {"input": 0, "output": 0}}, evaluate={"run": "echo cost_usd: 1; exit 75"})
+    lab.ratchet("run", "--usd", 7, "--for", "1m")
+    assert (lab.status()["usd"], lab.status()["state"]) == (3, "finished")  # the rest was kept for verifying
+
+
 def test_a_plateau_does_not_end_the_run(lab):
     lab.configure(evaluate={"score": None, "run": f". ./{MODEL}; echo loss: $A"}, sandbox={"level": "none"})
     lab.script(*(f"put A {101 + n}" for n in range(25)), "put A 1")

@@ -139,10 +139,13 @@ class Budget:
 
     def learn(self, seconds: float, usd: float) -> None:
         """Takes in what one evaluation cost."""
-        self.evaluation_usd = max(self.evaluation_usd, usd)
+        self.note_cost(usd)
         self.evaluation_seconds += (seconds - self.evaluation_seconds) * (
             0.3 if self.evaluation_seconds else 1
         )
+
+    def note_cost(self, usd: float) -> None:
+        self.evaluation_usd = max(self.evaluation_usd, usd)
 
     def _closing_usd(self) -> float:
         return self.closing_evaluations * self.evaluation_usd

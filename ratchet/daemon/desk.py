@@ -16,7 +16,7 @@ from ratchet.config import Settings
 from ratchet.daemon.bench import Bench
 from ratchet.evaluation.local import LocalSlot
 from ratchet.evaluation.room import Process, Room, user_paths
-from ratchet.evaluation.slot import Job
+from ratchet.evaluation.slot import Job, paid_for
 from ratchet.records import SYMLINK, Change, Edit, Failure, File, Outcome
 from ratchet.repo.copy import Survey
 from ratchet.repo.files import FOLDER, Entry, below, changed, walk
@@ -131,9 +131,7 @@ class Desk:
             booking.settings, tree, files, booking.experiment, 0, checks=name == "checks", measure=False
         )
         with self._bench.turns.take("agent", booking.cancel):
-            result = self._station.slot.evaluate(job, booking.cancel)
-        booking.spend(result.usd)
-        return result.failure
+            return paid_for(self._station.slot, job, booking.cancel, booking.spend).failure
 
     def launch(self, launch: Launch) -> Exit:
         settings, stdout, stderr = self._booking.settings, CappedLog(None), CappedLog(None)

@@ -8,7 +8,7 @@ from ratchet.daemon.line import Kept
 from ratchet.daemon.session import EVIDENCE
 from ratchet.daemon.work import Work
 from ratchet.errors import Outage
-from ratchet.evaluation.slot import Job, Result, Slot
+from ratchet.evaluation.slot import Job, Result, Slot, paid_for
 from ratchet.records import Failure, Outcome
 from ratchet.store.tables import Measurement, Run
 
@@ -70,14 +70,15 @@ def _evaluate(work: Work, slot: Slot, job: Job, bounded: bool) -> Result:
     while True:
         _await_clear(work, slot)
         try:
+            # Money first, as the agents take them, or each could hold what the other waits for.
             with (
-                session.bench.turns.take("measurement", work.cancel),
                 work.reserve(session.budget.evaluation_usd),
+                session.bench.turns.take("measurement", work.cancel),
             ):
                 began = time.monotonic()
-                result = slot.evaluate(job, work.cancel)
-                work.spend(result.usd)
+                result = paid_for(slot, job, work.cancel, work.spend)
         except Outage as outage:
+            session.budget.note_cost(outage.usd)
             if bounded and attempt == OUTAGES:
                 raise
             work.wait_out(outage, attempt)

@@ -1,12 +1,13 @@
 """The seam between the daemon and whatever evaluates: a job goes in, a result comes out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
+from ratchet.errors import Outage
 from ratchet.records import Failure
 from ratchet.repo.files import Listing
 from ratchet.sandbox import Level
@@ -57,3 +58,14 @@ class Slot(Protocol):
         """Moves there what the last job with `keep_outputs` left in $RATCHET_OUT, if anything."""
 
     def close(self) -> None: ...
+
+
+def paid_for(slot: Slot, job: Job, cancel: Cancel, spend: Callable[[float], None]) -> Result:
+    """Evaluates it. What the steps cost is spent even if an outage cuts them short."""
+    try:
+        result = slot.evaluate(job, cancel)
+    except Outage as outage:
+        spend(outage.usd)
+        raise
+    spend(result.usd)
+    return result

@@ -60,6 +60,9 @@ class Evaluation:
         with closing(self._log):
             try:
                 reading = self._evaluate()
+            except Outage as outage:
+                outage.usd = self._usd
+                raise
             except _Failed as failed:
                 failure = Failure(
                     failed.outcome, failed.reason, tail(self._log.text(), 60), failed.repairable
