@@ -155,6 +155,12 @@ def test_outages_are_waited_out_under_the_same_id(lab):
     assert [event.experiment for event in lab.rows(Event, Event.kind == "outage")] == [1] * 5
 
 
+def test_a_change_whose_check_always_exits_with_75_does_not_hold_up_its_checker(lab):
+    lab.configure(team={"checker": True}, evaluate={"checks": [f". ./{MODEL}"]}, guards={"backoff": 0.001})
+    lab.script("""[ $RATCHET_ROLE = checker ] && echo '{"verdict": "pass"}' || add 'exit 75'""")
+    assert "every time, while the best works" in lab.run(1, "--for", "20s")[1]["reason"]
+
+
 def test_a_sleep_of_the_machine_is_no_timeout(lab, monkeypatch):
     """The suspension is simulated, by a jump of the clock that tells of one."""
     lab.share()

@@ -14,9 +14,10 @@ from ratchet.agents.base import Exit, Launch
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.daemon.bench import Bench
+from ratchet.errors import Outage
 from ratchet.evaluation.local import LocalSlot
 from ratchet.evaluation.room import Process, Room, user_paths
-from ratchet.evaluation.slot import Job, paid_for
+from ratchet.evaluation.slot import OUTAGES, Job, paid_for
 from ratchet.records import SYMLINK, Change, Edit, Failure, File, Outcome
 from ratchet.repo.copy import Survey
 from ratchet.repo.files import FOLDER, Entry, below, changed, walk
@@ -82,6 +83,7 @@ class Desk:
     def __init__(self, bench: Bench, station: _Station, booking: Booking, start: Change) -> None:
         self._bench, self._station, self._booking, self._start = bench, station, booking, start
         self._room = station.room
+        self._outages = 0
         self._best = bench.layout.visible(booking.parent)
         self._files = changed(self._best, start)
         # Bubblewrap leaves mount points at the path of ratchet's own folder.
@@ -122,9 +124,23 @@ class Desk:
         return tuple(sorted(edits, key=lambda edit: edit.path))
 
     def step(self, name: Literal["build", "checks"]) -> Failure | None:
-        booking, change = self._booking, self.change()
+        change = self.change()
         if violation := self._bench.layout.scope.violation(change):
             return Failure(Outcome.REJECTED, violation)
+        if best_works := self._outages >= OUTAGES:
+            self._step(name, ())  # raises Outage again unless the change is the cause
+        try:
+            failure = self._step(name, change)
+        except Outage as outage:
+            self._outages += 1
+            if not best_works:
+                raise
+            failure = Failure(Outcome.CRASHED, f"{outage} every time, while the best works")
+        self._outages = 0
+        return failure
+
+    def _step(self, name: Literal["build", "checks"], change: Change) -> Failure | None:
+        booking = self._booking
         files = changed(self._best, change)
         tree = f"{booking.parent.tree}+{hash(change)}"
         job = Job(

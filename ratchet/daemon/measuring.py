@@ -8,11 +8,10 @@ from ratchet.daemon.line import Kept
 from ratchet.daemon.session import EVIDENCE
 from ratchet.daemon.work import Work
 from ratchet.errors import Outage
-from ratchet.evaluation.slot import Job, Result, Slot, paid_for
+from ratchet.evaluation.slot import OUTAGES, Job, Result, Slot, paid_for
 from ratchet.records import Failure, Outcome
 from ratchet.store.tables import Measurement, Run
 
-OUTAGES = 5  # in a row, before asking whether the candidate itself causes them
 _OBSTACLE_SECONDS = 2.0
 
 

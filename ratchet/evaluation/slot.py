@@ -12,6 +12,8 @@ from ratchet.records import Failure
 from ratchet.repo.files import Listing
 from ratchet.sandbox import Level
 
+OUTAGES = 5  # in a row, before asking whether the candidate itself causes them
+
 
 @dataclass(frozen=True)
 class Job:
