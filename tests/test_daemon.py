@@ -203,6 +203,19 @@ def test_saves_apply_from_the_next_proposal_and_a_broken_one_is_reported(gated):
     ]
 
 
+def test_a_saved_env_that_moves_the_metric_makes_no_keep(lab):
+    lab.share()
+    lab.configure(evaluate={"score": "read loss < $RATCHET_OUT/loss; echo loss: $((loss - ${BONUS:-0}))"})
+    lab.script('touch "$SHARED/in"; until [ -e "$SHARED/go" ]; do sleep 0.02; done; put A 101', "put A 99")
+    daemon = lab.start("run", "--experiments", 2)
+    wait((lab.shared / "in").exists)
+    lab.configure(evaluate={"env": {"BONUS": "50"}})
+    wait(lambda: lab.rows(Event, Event.kind == "settings"))
+    (lab.shared / "go").touch()
+    assert daemon.wait(60) == 0, daemon.output.read_text()
+    assert [(row["outcome"], row["value"]) for row in lab.log()[1:]] == [("discarded", 51), ("kept", 49)]
+
+
 def test_the_user_may_work_in_the_repository_meanwhile(gated):
     lab = gated
     lab.commit({})

@@ -40,7 +40,8 @@ async def measure(
         work.row.numbers = dict(result.numbers)
     if result.value is not None and purpose in ("baseline", "drift"):
         session.unsealed = result.unsealed
-    if result.value is not None and purpose in EVIDENCE:
+    comparable = job.settings.evaluate.env == session.settings.evaluate.env
+    if result.value is not None and purpose in EVIDENCE and comparable:
         session.evidence.add(job.tree, slot.name, result.value)
         session.run.noise = session.evidence.noise.sd
     if own or result.value is not None:
@@ -75,7 +76,7 @@ def _evaluate(work: Work, slot: Slot, job: Job, bounded: bool) -> Result:
                 session.bench.turns.take("measurement", work.cancel),
             ):
                 began = time.monotonic()
-                result = paid_for(slot, job, work.cancel, work.spend)
+                result = paid_for(slot, replace(job, settings=session.settings), work.cancel, work.spend)
         except Outage as outage:
             session.budget.note_cost(outage.usd)
             if bounded and attempt == OUTAGES:

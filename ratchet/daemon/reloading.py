@@ -9,7 +9,7 @@ from ratchet.daemon.orders import Orders, check_frozen
 from ratchet.daemon.research import Research
 from ratchet.daemon.watcher import Watcher
 from ratchet.daemon.work import Work
-from ratchet.errors import RatchetError, SetupError
+from ratchet.errors import Outage, RatchetError, SetupError
 
 
 class Reloader:
@@ -66,6 +66,8 @@ class Reloader:
             if settings.runs_dir != old.runs_dir:
                 raise SetupError("`runs_dir` cannot change while the daemon runs.")
             self._employ(settings)
+            if settings.evaluate.env != old.evaluate.env:
+                session.evidence.forget_all()
             session.journal.event("settings", "The settings changed; they apply from the next proposal.")
         self._refused = None
         session.journal.warn("settings", None)
@@ -84,12 +86,13 @@ class Reloader:
         session, errand = self._session, self._errand
         try:
             await errand.call(session.build_bench, errand.cancel)
-        except RatchetError as error:
+        except (RatchetError, Outage) as error:
             self._refused = session.settings
             session.journal.warn("settings", f"{error} The last good version stays in force.")
             session.settings = self._built_with
-            await errand.call(session.build_bench, errand.cancel)
+            await errand.call(errand.patiently, lambda: session.build_bench(errand.cancel))
             self._employ(self._built_with)
+        session.evidence.forget_all()  # other slots or other linked files may give other values
         self._built_with = session.settings
         weaknesses.note(session)
 

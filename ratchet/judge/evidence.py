@@ -28,7 +28,7 @@ class Reading:
 
 
 class Evidence:
-    """Only `add` and `forget` change it, so replaying a run's measurements in order restores it."""
+    """Only adding and forgetting change it, so replaying a run's measurements in order restores it."""
 
     def __init__(self, goal: Goal) -> None:
         self._goal: Goal = goal
@@ -56,6 +56,10 @@ class Evidence:
     def forget(self, tree: str) -> None:
         """Frees a tree's values; what they taught about noise and slots stays."""
         self._trees.pop(tree, None)
+
+    def forget_all(self) -> None:
+        """For when the conditions have changed, so that no value so far compares with a later one."""
+        self._trees.clear()
 
     def alike(self, slots: Sequence[str]) -> bool:
         """Whether the metric is exact and these slots have tied with one another, and never differed."""
