@@ -6,7 +6,7 @@ from ratchet.agents.models import CHEAP
 from ratchet.store.tables import Document
 from ratchet.team import memory
 from tests.cast import PROSE, Cast, put
-from tests.lab import wait
+from tests.lab import MODEL, wait
 
 DONE = {"holds": True}
 
@@ -74,6 +74,20 @@ def test_without_a_planner_the_change_waits_and_only_what_was_shown_is_measured(
     lab.run(3, "--for", "3m")
     assert lab.outcomes() == ["kept", "crashed", "rejected"]
     assert [role for _, role, r in cast.heard if r.step == 0] == ["proposer"] * 3 + ["sceptic"]
+
+
+def test_an_approved_change_that_is_redone_waits_again(lab):
+    lab.configure(team={"approve": True})
+    lab.script("put A 90", f". ./{MODEL}; put A $((A - 20))")
+    daemon = lab.start("run", "--experiments", 2)
+    wait(lambda: waiting(lab) == [1, 2])
+    lab.ratchet("approve", 1)
+    lab.ratchet("approve", 2)
+    wait(lambda: waiting(lab) == [2] or daemon.poll() is not None)
+    assert lab.outcomes() == ["kept", "waiting"] and "+A=70" in lab.json("show", 2)["diff"]
+    lab.ratchet("approve", 2)
+    assert daemon.wait(60) == 0, daemon.output.read_text()
+    assert [row["value"] for row in lab.log()] == [100, 90, 70]
 
 
 def test_a_role_takes_a_prompt_and_a_model_and_the_prompt_is_followed_live(lab, cast):

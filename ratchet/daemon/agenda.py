@@ -50,8 +50,11 @@ class Agenda:
             self._near.append(finished)
 
     def _answered(self, answer: str) -> list[Question]:
-        about = col(Question.experiment).in_(self.parked), col(Question.approval), Question.answer == answer
-        return self._store.rows(Question, self._run, *about) if self.parked else []
+        """A change that was redone is asked about again, and only the latest answer counts."""
+        about = col(Question.experiment).in_(self.parked), col(Question.approval)
+        asked = self._store.rows(Question, self._run, *about) if self.parked else []
+        latest = {question.experiment: question for question in asked}
+        return [question for question in latest.values() if question.answer == answer]
 
     def _take_suggestion(self, row: Experiment) -> bool:
         if self._research.choice.kind == "tuner":

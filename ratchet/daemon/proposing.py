@@ -56,12 +56,15 @@ class Proposer:
         if self._redos > _REDOS:
             reason = f"the best moved {_REDOS} times while it was being redone, and conflicted each time"
             raise Failed(Failure(Outcome.REJECTED, reason, repairable=False))
-        return await self._ask("being redone on the new best", self._team.redo, candidate.proposal)
+        redone = await self._ask("being redone on the new best", self._team.redo, candidate.proposal)
+        if self._changes_need_approval():
+            self._show(redone, "The change you approved no longer fitted the best; this is a new one.")
+        return redone
 
     async def repair(self, candidate: Candidate, failure: Failure) -> Proposal | None:
         self._failures.append(failure)
         # A person who approved a change, and not a plan, has not seen what a repair would make of it.
-        unseen = self._session.settings.team.approve and not self._row.plan
+        unseen = self._changes_need_approval()
         if unseen or self._research.stopping or not self._team.repairs(candidate.proposal):
             return None
         self._work.parent = candidate.parent
@@ -89,9 +92,15 @@ class Proposer:
                 self._park(plan.assumptions, plan.questions)
         proposals = await self._call("proposing", self._team.make, brief, route, plan)
         if approve and not plan:
-            submit(self._work, proposals[0], self._work.parent)  # nobody need approve what the gates refuse
-            self._park((), proposals[0].doubts)
+            self._show(proposals[0])
         return proposals
+
+    def _changes_need_approval(self) -> bool:
+        return self._session.settings.team.approve and not self._row.plan
+
+    def _show(self, proposal: Proposal, *assumptions: str) -> None:
+        submit(self._work, proposal, self._work.parent)  # nobody need approve what the gates refuse
+        self._park(assumptions, proposal.doubts)
 
     def _park(self, assumptions: tuple[str, ...], questions: tuple[str, ...]) -> None:
         row, journal = self._row, self._session.journal
