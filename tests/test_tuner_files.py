@@ -75,6 +75,7 @@ def test_what_is_found_in_python(lay, text, expected):
         ("a.yml", "o: {lr: &r 0.5, b: [3, !!int 4]}\nagain: *r\nz: # tune: off\n  y: 5\n"),
         ("a.toml", 's = """\nx = 5\n"""\nd = 2024-01-02T03:04:05Z\n[o] # 9\nlr = 0.5\nb = [\n3,\n4]\n'),
         ("a.toml", "o = { lr = 0.5, b = [3, 4] }\ns = 'x = 5'\n[z] # tune: off\ny = 5\n"),
+        ("a.toml", "t = 07:32:15\nd = [1979-05-27 07:32:45.5-07:30]\no = { lr = 0.5, b = [3, 4] }\n"),
         ("a.json", '{"s": "\\" x: 5", "o": {"lr":0.5, "b": [3, 4]}, "t": true} // 9'),
     ],
 )

@@ -8,7 +8,7 @@ from ratchet.agents.tuner.literals import Literal, Unreadable, is_seed
 
 _STRING = r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*\''''
 _TOKEN = re.compile(
-    rf"(?P<comment>(?:#|//)[^\n]*|/\*.*?\*/)|(?P<time>[\d-]{1, 10}[T ]?\d{0, 2}:[\d:.+Z-]+)"
+    r"(?P<comment>(?:#|//)[^\n]*|/\*.*?\*/)|(?P<time>(?:\d{4}-\d\d-\d\d[Tt ])?\d\d:\d\d[\d:.+Zz-]*)"
     rf"|(?P<word>(?:{_STRING}|[\w.+-])+)(?P<key>\s*[=:])?|[\[\]{{}},\n]",
     re.DOTALL,
 )
