@@ -97,6 +97,8 @@ def test_a_branch_is_never_moved(root):
     assert f"{BRANCH} has" in ratchet(root, "apply").stdout
     assert f"{BRANCH}-2 has" in ratchet(root, "apply", "--squash").stdout
     assert "exists already" in ratchet(root, "apply", "--only", "1", "--branch", BRANCH, code=2).stderr
+    for name in (f"{BRANCH}/below", "ratchet-applied"):
+        assert "leaves no room" in ratchet(root, "apply", "--branch", name, code=2).stderr
     assert git(root, "rev-parse", BRANCH) == tip and git(root, "for-each-ref", "refs/ratchet-apply") == ""
 
 

@@ -161,6 +161,7 @@ def _publish(
             tip = repository.commit(tip, change, message, scratch)
         for name in [branch] if branch else defaults:
             if not (there := repository.resolve(f"refs/heads/{name}")):
+                _check_room(repository, name)
                 repository.run("update-ref", f"refs/heads/{name}", tip.sha, "")
                 return name, tip.sha
             same_start = repository.resolve(f"{there}~{len(commits)}") == head.sha
@@ -169,3 +170,10 @@ def _publish(
     finally:
         repository.write("update-ref", "-d", scratch)
     raise SetupError(f"The branch {branch} exists already. Choose another with --branch.")
+
+
+def _check_room(repository: Repository, name: str) -> None:
+    """git cannot have both `a` and `a/b`."""
+    for other in repository.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
+        if below(name, (other,)) or below(other, (name,)):
+            raise SetupError(f"The branch {other} leaves no room for {name}. Choose another with --branch.")
