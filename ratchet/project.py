@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 TEXT_LIMIT = 2**20  # for the settings and the method
 DATABASE, DAEMON_LOG = "ratchet.db", "daemon.log"
+ASIDE = ".ratchet"  # the folder of runs where runs/ is the user's
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class RunFolder:
 class Project:
     root: Path
     config: Path | None = None  # from --config
+    aside: bool = False  # settings that are yet to come will name ASIDE
 
     @classmethod
     def find(cls, config: Path | None = None, start: Path | None = None) -> "Project":
@@ -115,7 +117,14 @@ class Project:
         except SetupError:
             if self.config and not self.config.exists():
                 raise
-            return known or self.root / "runs"
+            return known or self._runs_without_settings()
+
+    def _runs_without_settings(self) -> Path:
+        """`import` needs no settings, and has to choose the folder that they will name."""
+        usual, aside = self.root / "runs", self.root / ASIDE
+        if (usual / DATABASE).exists():
+            return usual
+        return aside if self.aside or (aside / DATABASE).exists() or is_foreign(usual) else usual
 
     @property
     def database(self) -> Path:
@@ -137,15 +146,9 @@ class Project:
     def folder(self, run: str) -> RunFolder:
         return RunFolder(self.runs / run)
 
-    def runs_are_foreign(self) -> bool:
-        ours = {".gitignore", ".gitkeep", ".DS_Store", self.work.name, self.cache.name}
-        if not self.runs.is_dir():
-            return self.runs.exists()
-        return not self.database.exists() and any(path.name not in ours for path in self.runs.iterdir())
-
     def make_runs(self) -> None:
-        if self.runs_are_foreign():
-            raise SetupError(f'{self.runs} already holds files of yours. Set `runs_dir = ".ratchet"`.')
+        if is_foreign(self.runs):
+            raise SetupError(f'{self.runs} already holds files of yours. Set `runs_dir = "{ASIDE}"`.')
         self.runs.mkdir(parents=True, exist_ok=True)
         if not (self.runs / ".gitignore").exists():
             (self.runs / ".gitignore").write_text("*\n")
@@ -153,6 +156,14 @@ class Project:
     def alive(self, run: str) -> bool:
         holder = lock.holder(self.git_dir)
         return holder is not None and (holder.runs, holder.run) == (str(self.runs), run)
+
+
+def is_foreign(runs: Path) -> bool:
+    """Whether it holds files of the user's."""
+    ours = {".gitignore", ".gitkeep", ".DS_Store", ".work", ".cache"}
+    if not runs.is_dir():
+        return runs.exists()
+    return not (runs / DATABASE).exists() and any(path.name not in ours for path in runs.iterdir())
 
 
 def check_run_name(name: str) -> str:

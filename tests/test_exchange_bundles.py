@@ -122,6 +122,15 @@ def test_a_bundle_restores_in_any_repository(exported, home):
     assert Project(home).folder("back").memory.read_text() == "notes"
 
 
+def test_the_run_is_still_there_when_its_settings_follow(exported, home, tmp_path):
+    statement = """UPDATE run SET settings = json_set(settings, '$.runs_dir', '.ratchet')"""
+    file = repacked(exported[1], tmp_path / "aside.bundle", edited_records(exported[1], tmp_path, statement))
+    ratchet(home, "import", file)
+    assert "night" in ratchet(home, "status").stdout
+    (home / "ratchet.toml").write_text('runs_dir = ".ratchet"')
+    assert "night" in ratchet(home, "status").stdout
+
+
 def test_other_runs_are_not_in_it(exported):
     with zipfile.ZipFile(exported[1]) as archive:
         assert b"a private matter" not in archive.read("records.db")

@@ -76,6 +76,20 @@ def test_it_steps_aside_only_from_a_runs_folder_of_the_users(bare, files, runs_d
     assert bare.settings().get("runs_dir") == runs_dir
 
 
+def test_a_log_imported_before_init_steps_aside_too(bare):
+    bare.write({"runs/mine": "", "old.csv": "loss,status\n2,keep\n1,keep\n"})
+    bare.ratchet("import", "old.csv")
+    bare.ratchet("init", *FLAGS)
+    assert bare.status()["best"] == 1 and os.listdir(bare.root / "runs") == ["mine"]
+
+
+def test_uncommitted_code_is_to_be_committed_and_other_settings_are_named_again(bare):
+    bare.write({"new/model.sh": "", "bench.sh": ""})
+    said = bare.ratchet("init", "--editable", "new", *FLAGS[2:], "--config", "my.toml").stdout
+    assert "or add it to `link`: bench.sh." in said and "commit your files first: new/model.sh." in said
+    assert said.count("my.toml") == 3
+
+
 def test_it_links_inputs_and_never_outputs_keys_or_code(bare):
     reads = "open('table.csv'), open('results.csv', 'w'), open('api_key.txt'), 'checkpoints'"
     bare.commit(

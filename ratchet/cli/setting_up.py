@@ -55,7 +55,7 @@ def init(
     if seed_patch:
         return click.echo(adopt.patch_for(project), nl=False)
     _describe(adopt.adopt(project, answers, _ask if _at_terminal() else None))
-    return _next(folder, "ratchet doctor", "ratchet run --for 8h")
+    return _next(folder, "ratchet doctor", "ratchet run --for 8h", config=project.config)
 
 
 def _at_terminal() -> bool:
@@ -84,9 +84,10 @@ def _describe(adopted: "Adopted") -> None:
         )
 
 
-def _next(folder: Path | None, *commands: str) -> None:
+def _next(folder: Path | None, *commands: str, config: Path | None = None) -> None:
+    flag = f" --config {shlex.quote(str(config))}" if config else ""
     move = [f"cd {shlex.quote(str(folder))}"] if folder and folder.resolve() != Path.cwd() else []
-    click.echo("\n    ".join(["\nNext:", *move, *commands]))
+    click.echo("\n    ".join(["\nNext:", *move, *(command + flag for command in commands)]))
 
 
 @main.command()
@@ -103,4 +104,4 @@ def doctor(project: "Project", agent: str | None) -> None:
         names = ", ".join(dict.fromkeys(check.name for check in failed))
         click.echo(f"ratchet: Not ready ({names}). Mend that, and run `ratchet doctor` again.", err=True)
         sys.exit(failed[0].exit_code)
-    _next(None, "ratchet run --for 8h" + f" --agent {agent}" * bool(agent))
+    _next(None, "ratchet run --for 8h" + f" --agent {agent}" * bool(agent), config=project.config)

@@ -6,6 +6,7 @@ import sqlite3
 import zipfile
 import zlib
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -14,7 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from ratchet.errors import RatchetError, SetupError
 from ratchet.exchange.arrival import Arrival, arrived, arriving, taken
-from ratchet.project import Project, RunFolder, check_run_name
+from ratchet.project import ASIDE, Project, RunFolder, check_run_name
 from ratchet.records import Outcome
 from ratchet.repo.git import GitError, Repository, experiment_ref, versions_ref
 from ratchet.store import Store
@@ -93,6 +94,7 @@ def import_bundle(project: Project, path: Path, name: str | None) -> Arrival:
         _unpack(path, Path(scratch), files)
         run, parts = _records(path, Path(scratch, RECORDS))
         exported_as, run.name = run.name, check_run_name(run.name if name is None else name)
+        project = replace(project, aside=run.settings.get("runs_dir") == ASIDE)
         folder = project.folder(run.name).path
         if run.base:
             repository = stack.enter_context(Repository(project.root))

@@ -11,7 +11,7 @@ import tomli_w
 
 from ratchet.config import Settings, validate
 from ratchet.errors import SetupError
-from ratchet.project import DATABASE, TEXT_LIMIT, Project
+from ratchet.project import ASIDE, DATABASE, TEXT_LIMIT, Project, is_foreign
 from ratchet.repo.git import Repository
 from ratchet.repo.scope import Scope, inside
 from ratchet.starting import karpathy, links, seed_patch
@@ -118,11 +118,11 @@ def _work_out(
         notes.append(f"The steps run in a copy of the commit, with read-only links to {_some(linked)}.")
     if others:
         notes.append(
-            f"The copies lack these untracked things; add to `link` any that they need: {_some(others)}."
+            f"The copies lack these untracked things; commit what they need, or add it to `link`: {_some(others)}."
         )
     if _runs_are_taken(repository):
-        table["runs_dir"] = ".ratchet"
-        notes.append("runs/ is yours, so ratchet keeps its records in .ratchet/.")
+        table["runs_dir"] = ASIDE
+        notes.append(f"runs/ is yours, so ratchet keeps its records in {ASIDE}/.")
     if known and answers["run"] == karpathy.RUN:
         karpathy.add_settings(project.root, table)
         notes[:0] = _about_karpathy(project.root)
@@ -160,6 +160,8 @@ def _pattern(root: Path, text: str) -> str:
 
 def _editable(project: Project, repository: Repository, settings: Settings) -> list[str]:
     names = repository.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if project.config and not project.config.exists():  # it is about to be written
+        project = Project(project.root)
     return list(filter(Scope(project, settings).may_edit, names))
 
 
@@ -167,7 +169,11 @@ def _runs_are_taken(repository: Repository) -> bool:
     """An ignored runs/ is taken even before it exists, since TensorBoard and others write there."""
     runs = repository.root / "runs"
     marked = (runs / ".gitignore").is_file() and (runs / ".gitignore").read_bytes() == b"*\n"
-    if (runs / DATABASE).exists() or (marked and not Project(repository.root).runs_are_foreign()):
+    if (runs / DATABASE).exists():
+        return False
+    if (repository.root / ASIDE / DATABASE).exists():
+        return True
+    if marked and not is_foreign(runs):
         return False
     return os.path.lexists(runs) or bool(repository.run("check-ignore", "runs/", ok=(0, 1)))
 

@@ -26,7 +26,9 @@ def find(repository: Repository, editable: Collection[str], run: str) -> tuple[l
         link = _link_for(repository, name, run)
         if link and not any(below(path, (link,)) for path in editable):
             links.add(link)
-        elif not _LITTER.fullmatch(PurePosixPath(name).name) and name not in editable:
+        elif not _LITTER.fullmatch(PurePosixPath(name).name) and not any(
+            below(path, (name,)) for path in editable
+        ):
             others.append(name)
     return sorted(links), others
 
