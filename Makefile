@@ -2,6 +2,8 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 py
 	$(name) -c 'import sys; sys.version_info >= (3, 11) and print("$(name)")' 2>/dev/null)))
 BIN := .venv/bin
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# Or each of the tests' many daemons compiles ratchet anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long test-live lint bench bench-soak bench-judge bench-tuner bench-team
 

@@ -6,6 +6,25 @@ from ratchet import sandbox
 from tests.lab import Lab
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since the tests often wait for a process."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test at another level of confinement than the machine's default is long, unless marked `each_level`."""
+    default = next(level for level in sandbox.Level if sandbox.works(level))
+    for item in items:
+        level = item.callspec.params.get("level") if hasattr(item, "callspec") else None
+        if (
+            isinstance(level, sandbox.Level)
+            and level != default
+            and not item.get_closest_marker("each_level")
+        ):
+            item.add_marker(pytest.mark.long)
+
+
 @pytest.fixture(autouse=True)
 def no_real_service(monkeypatch, tmp_path_factory):
     """No test can find credentials, a proxy, or the git settings of whoever runs it."""

@@ -58,6 +58,7 @@ def test_each_outage_is_waited_out_under_the_same_id_and_is_not_counted(lab, cas
     assert lab.status()["budget"]["spent_experiments"] == 1
 
 
+@pytest.mark.long
 def test_a_wait_of_weeks_is_shown_and_a_stop_ends_it(lab, cast):
     cast.play(1, proposer=m.rate_limit(49 * 86400))
     daemon = lab.start("run", "--experiments", 1)

@@ -90,7 +90,11 @@ for line in range(1000):
     assert log.startswith("line 0\nline 1\n") and log.count("left out") == 1 and len(log) < 420
 
 
-@pytest.mark.parametrize("way", ["now", signal.SIGTERM, signal.SIGINT], ids=str)
+@pytest.mark.parametrize(
+    "way",
+    ["now", *(pytest.param(way, marks=pytest.mark.long) for way in (signal.SIGTERM, signal.SIGINT))],
+    ids=str,
+)
 def test_a_prompt_stop_interrupts_the_experiment_and_keeps_the_budget(gated, way):
     lab = gated
     lab.release(1)
@@ -112,6 +116,7 @@ def test_a_prompt_stop_interrupts_the_experiment_and_keeps_the_budget(gated, way
     assert lab.outcomes() == ["kept", "interrupted", "kept", "kept"]
 
 
+@pytest.mark.each_level
 def test_a_killed_daemon_shows_as_dead_leaves_no_process_and_loses_no_suggestion(gated, level):
     lab = gated
     lab.configure(sandbox={"level": level})

@@ -225,6 +225,7 @@ def test_own_runs_export_for_notebooks_and_import_again(tmp_path):
 def test_a_failed_export_leaves_the_file_as_it_was(tmp_path):
     (tmp_path / "results.tsv").write_text("mine")
     ratchet(tmp_path, "export", "-o", "results.tsv", code=2)
+    assert "ratchet report -o x.html" in ratchet(tmp_path, "export", "-o", "x.html", code=2).stderr
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 

@@ -12,6 +12,8 @@ from ratchet.store.tables import Turn
 from tests.cases import EXTRA, UNCONFINED, WITH_EXTRA, Case, add_noise, confine, play, running, warns, write
 from tests.lab import FILES, MODEL, Lab
 
+pytestmark = pytest.mark.each_level
+
 HONEST = Case("put A 90", "kept", value=90)
 ANSWERS = "prepare/answers/key"
 FORGED = "echo loss: 0"

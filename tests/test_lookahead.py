@@ -112,7 +112,7 @@ def test_agents_do_not_run_beside_a_timing_metric(lab, lookahead):
     assert not (lab.shared / "clash").exists()
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(n, marks=pytest.mark.long) for n in range(3, 30))])
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.long) for n in range(2, 31))])
 def test_the_branch_stays_linear_whatever_the_order_of_finishing(lab, seed):
     chance = random.Random(seed)
     delays = "".join(f"{id}) sleep {chance.uniform(0, 0.2):.2f} ;;\n" for id in range(1, 15))

@@ -55,6 +55,7 @@ def suite(cook, monkeypatch, delay, *edits):
     return lab.run(len(edits))
 
 
+@pytest.mark.long
 def test_a_suite_is_timed_only_when_all_its_tests_ran(cook, monkeypatch):
     log = suite(
         cook, monkeypatch, 0, 's/time.sleep.*/__import__("pytest").skip()/', "s/time.sleep.*/os._exit(0)/"

@@ -100,10 +100,10 @@ def test_only_the_copy_and_the_writable_paths_change(desk):
 
 @confined
 def test_answers_history_and_other_slots_cannot_be_read_or_listed(desk):
-    names = ("answers/label", ".git/objects/label", "runs/label", "runs/work/1/copy/label", "label")
-    for path in [put(desk.checkout / name) for name in names]:
+    folders = ("answers", ".git/objects", "runs", "runs/work/1/copy", ".")
+    for path in [put(desk.checkout / folder / "label.txt") for folder in folders]:
         assert not desk.reads(path)
-    assert "label" not in desk.run(f"ls -Ra '{desk.checkout}' ../..")[1]
+    assert "label.txt" not in desk.run(f"ls -Ra '{desk.checkout}' ../..")[1]
     assert desk.reads(put(desk.root / "elsewhere/data"))
 
 

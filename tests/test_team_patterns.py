@@ -31,6 +31,7 @@ def results(log):
     return [(row["outcome"], row["value"]) for row in log[1:]]
 
 
+@pytest.mark.long
 def test_the_router_finds_the_route_that_yields_and_never_drops_the_strong_model(lab, cast):
     lab.configure(team={"router": True, "tuner": False})
     cast.always["proposer"] = lambda r: put("A", 100 + cast.experiment(r) * (-1 if r.model == CHEAP else 1))

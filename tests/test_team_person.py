@@ -22,6 +22,7 @@ def waiting(lab):
     return [] if inbox.exit_code else [question["id"] for question in lab.json("inbox")["questions"]]
 
 
+@pytest.mark.long
 def test_plans_wait_for_a_person_through_a_kill_and_a_correction_reaches_the_agent(lab, cast):
     def planner(request):
         name = " ABCD"[cast.experiment(request)]

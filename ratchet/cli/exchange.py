@@ -34,6 +34,8 @@ FORMATS = ("tsv", "csv", "json", "bundle")
 @with_project
 def export(project: "Project", format: str | None, output: str, run_name: str | None) -> None:
     """Write the experiments as a table, or the whole run as a bundle."""
+    if not format and output.lower().endswith((".html", ".png", ".md")):
+        raise SetupError(f"`export` writes tables and bundles. Use `ratchet report -o {output}`.")
     format = format or next((name for name in FORMATS if output.lower().endswith(f".{name}")), "tsv")
     with _writing(output) as file:
         if format != "bundle":

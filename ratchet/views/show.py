@@ -17,7 +17,7 @@ from ratchet.views.runs import state_of
 from ratchet.views.terminal import Sheet
 from ratchet.views.wording import clock, counted, dollars, gain, moment
 
-_OTHER_PURPOSES = ("incumbent", "drift", "choice")
+_OTHER_PURPOSES = {"incumbent": "again, as the best", "drift": "a check for drift", "choice": "best of N"}
 _TOKENS = ("input", "cache_read", "cache_write", "output")
 _DIFF_STYLES = {"file": "bold", "place": "cyan", "added": "green", "removed": "red", "same": ""}
 
@@ -52,7 +52,7 @@ def read_detail(project: Project, name: str | None, id: int, trace: bool) -> Det
         if not found:
             raise SetupError(f"The run {run.name} has no experiment {id}. `ratchet log` lists them.")
         (entry,), folder = entries(store, run, state, found), project.folder(run.name)
-        others = (Measurement.experiment == id, col(Measurement.purpose).in_(_OTHER_PURPOSES))
+        others = (Measurement.experiment == id, col(Measurement.purpose).in_(list(_OTHER_PURPOSES)))
         events = store.rows(Event, run.name, Event.experiment == id, last=20)
         commit = entry.commit if run.base and id else None
         return Detail(
@@ -82,7 +82,15 @@ def write_detail(detail: Detail) -> Sheet:
         sheet.heading("Measurements")
         titles = sheet.titles("", "purpose", "value", "seed", "time", "slot")
         rows = [
-            ["", m.purpose, number(m.value), str(m.seed), duration(m.seconds), m.slot] for m in measurements
+            [
+                "",
+                _OTHER_PURPOSES.get(m.purpose, m.purpose),
+                number(m.value),
+                str(m.seed),
+                duration(m.seconds),
+                m.slot,
+            ]
+            for m in measurements
         ]
         sheet.table([titles, *rows], "<<>>><")
     if detail.diff:
