@@ -179,9 +179,8 @@ def _become(name):
 
 
 def _start_worker(ray, name, cpus, gpus):
-    """Returns a function that waits for it."""
+    """One at a time: nodes that start together may choose the same sockets and ports."""
     started, stem = Future(), _folder() / "ray" / os.urandom(4).hex()
-    # Nodes that start together would choose the same names.
     sockets = {"raylet_socket_name": f"{stem}.raylet", "plasma_store_socket_name": f"{stem}.store"}
 
     def machine():
@@ -194,7 +193,7 @@ def _start_worker(ray, name, cpus, gpus):
         threading.Event().wait()  # Ray's processes end with the thread that started them
 
     threading.Thread(target=machine, daemon=True).start()
-    return lambda: _publish(f"{name}.up", started.result())
+    _publish(f"{name}.up", started.result())
 
 
 def _host(command, count, cpus, gpus):
@@ -206,14 +205,14 @@ def _host(command, count, cpus, gpus):
     ray = Cluster(shutdown_at_exit=False)
     light = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
     ray.add_node(num_cpus=0, gcs_server_port=int(ADDRESS.partition(":")[2]), **light)
-    for finish in [_start_worker(ray, f"worker{number}", cpus, gpus) for number in range(1, count + 1)]:
-        finish()
+    for number in range(1, count + 1):
+        _start_worker(ray, f"worker{number}", cpus, gpus)
     process = subprocess.Popen(command)
     while process.poll() is None:
         for file in _folder().glob("*.wanted"):
             size = json.loads(file.read_text())
             file.unlink()
-            _start_worker(ray, file.stem, *size)()
+            _start_worker(ray, file.stem, *size)
         time.sleep(0.05)
     return process.returncode
 

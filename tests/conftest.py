@@ -5,6 +5,8 @@ import pytest
 from ratchet import sandbox
 from tests.lab import Lab
 
+SLOWEST = ("test_slots_cluster", "test_faults")  # they go first, so that none is left to run alone
+
 
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since the tests often wait for a process."""
@@ -14,6 +16,7 @@ def pytest_xdist_auto_num_workers():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A test at another level of confinement than the machine's default is long, unless marked `each_level`."""
+    items.sort(key=lambda item: item.path.stem not in SLOWEST)
     default = next(level for level in sandbox.Level if sandbox.works(level))
     for item in items:
         level = item.callspec.params.get("level") if hasattr(item, "callspec") else None
