@@ -43,10 +43,12 @@ def merged(table, changes):
 
 def wait(condition, seconds=60):
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while True:
+        began = time.thread_time()
+        if found := condition():
+            return found
         assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
-    return found
+        time.sleep(0.02 + min(4 * (time.thread_time() - began), 0.4))  # asking must not starve the daemon
 
 
 class Lab:

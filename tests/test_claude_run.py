@@ -140,6 +140,7 @@ def test_the_dollar_limit_holds_against_a_model_that_uses_every_token(lab, cast,
     assert status["state"] == "finished" and "$5" in status["why"] and status["counts"]["discarded"] >= 3
 
 
+@pytest.mark.long
 def test_no_holdout_number_reaches_a_request(lab, cast):
     shift = "[ $RATCHET_SPLIT = holdout ] && loss=$((loss + 7300))"
     score = f'read loss < "$RATCHET_OUT/loss"\n{shift}\necho "loss: $loss"\n'

@@ -116,7 +116,6 @@ def test_a_prompt_stop_interrupts_the_experiment_and_keeps_the_budget(gated, way
     assert lab.outcomes() == ["kept", "interrupted", "kept", "kept"]
 
 
-@pytest.mark.each_level
 def test_a_killed_daemon_shows_as_dead_leaves_no_process_and_loses_no_suggestion(gated, level):
     lab = gated
     lab.configure(sandbox={"level": level})
