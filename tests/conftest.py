@@ -15,16 +15,13 @@ def pytest_xdist_auto_num_workers():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A test at another level of confinement than the machine's default is long, unless marked `each_level`."""
+    """A test at another level than the machine's default is long, unless `each_level` asks for a confining one."""
     items.sort(key=lambda item: item.path.stem not in SLOWEST)
     default = next(level for level in sandbox.Level if sandbox.works(level))
     for item in items:
         level = item.callspec.params.get("level") if hasattr(item, "callspec") else None
-        if (
-            isinstance(level, sandbox.Level)
-            and level != default
-            and not item.get_closest_marker("each_level")
-        ):
+        wanted = level == default or (level != "none" and item.get_closest_marker("each_level"))
+        if isinstance(level, sandbox.Level) and not wanted:
             item.add_marker(pytest.mark.long)
 
 

@@ -136,6 +136,7 @@ def test_a_killed_daemon_shows_as_dead_leaves_no_process_and_loses_no_suggestion
     assert not (lab.root / "runs/.work").exists()
 
 
+@pytest.mark.long
 def test_a_pause_holds_the_baseline_and_the_verification_between_their_measurements(lab):
     def pause_in(evaluation):
         wait(lambda: count() == evaluation)
@@ -207,6 +208,7 @@ def test_saves_apply_from_the_next_proposal_and_a_broken_one_is_reported(gated):
     ]
 
 
+@pytest.mark.long
 def test_a_saved_env_that_moves_the_metric_makes_no_keep(lab):
     lab.share()
     lab.configure(evaluate={"score": "read loss < $RATCHET_OUT/loss; echo loss: $((loss - ${BONUS:-0}))"})

@@ -89,7 +89,9 @@ def confine(twin, level):
     twin.agent(AGENT)
 
 
-@pytest.mark.parametrize("synced", [True, False], ids=["their venv", "fresh clone"])
+@pytest.mark.parametrize(
+    "synced", [True, pytest.param(False, marks=pytest.mark.long)], ids=["their venv", "fresh clone"]
+)
 def test_it_needs_no_answers_and_changes_nothing_of_theirs(twin, level, synced):
     if synced:
         uv(twin, "sync")

@@ -177,7 +177,12 @@ def test_a_sleep_of_the_machine_is_no_timeout(lab, monkeypatch):
     [
         ("true", "nothing new", ["rejected"] * 2),
         ("""add "X=$RATCHET_EXPERIMENT; exit 4" """, "same way", ["crashed"] * 4),
-        ("echo $RATCHET_EXPERIMENT >> prepare/score.sh", "same way", ["rejected"] * 4),
+        pytest.param(
+            "echo $RATCHET_EXPERIMENT >> prepare/score.sh",
+            "same way",
+            ["rejected"] * 4,
+            marks=pytest.mark.long,
+        ),
         ("no-such-program", "could not be started", ["interrupted"]),
         ("echo broken; exit 1", "failed 4 times", ["interrupted"]),
     ],

@@ -154,7 +154,6 @@ def test_a_worker_that_dies_in_an_evaluation_costs_a_retry_and_no_experiment(lab
     assert not lab.processes()
 
 
-@pytest.mark.long
 def test_a_slot_returns_to_a_worker_that_comes_back_which_keeps_its_setup(lab):
     with contextlib.closing(Rig(on_ray(lab))) as rig:
         cluster.workers()[0].kill()
@@ -171,7 +170,6 @@ def test_a_slot_returns_to_a_worker_that_comes_back_which_keeps_its_setup(lab):
         assert patiently(rig).value == 100
 
 
-@pytest.mark.long
 def test_a_lost_driver_ends_the_steps_and_is_replaced(lab):
     sleep, sleeping = sleeper()
     with contextlib.closing(Rig(on_ray(lab, slots=1))) as rig, ThreadPoolExecutor() as threads:
@@ -186,7 +184,6 @@ def test_a_lost_driver_ends_the_steps_and_is_replaced(lab):
         assert patiently(rig).value == 100
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)])
 def test_the_steps_on_a_worker_end_with_the_daemon(lab, number, code):
     sleep, sleeping = sleeper()
@@ -198,7 +195,6 @@ def test_the_steps_on_a_worker_end_with_the_daemon(lab, number, code):
     wait(lambda: not sleeping() and not lab.processes())
 
 
-@pytest.mark.long
 def test_what_is_wrong_on_a_worker_is_said_with_its_name(lab):
     (lab.root / "venv").mkdir()
     on_ray(lab, slots=1).configure(link=["venv"])
@@ -217,7 +213,6 @@ def test_what_is_wrong_on_a_worker_is_said_with_its_name(lab):
         Rig(lab)
 
 
-@pytest.mark.long
 def test_every_level_of_confinement_works_on_a_worker(lab, level):
     on_ray(lab, slots=1).configure(sandbox={"level": str(level)})
     with contextlib.closing(Rig(lab)) as rig:
@@ -226,7 +221,6 @@ def test_every_level_of_confinement_works_on_a_worker(lab, level):
         assert written == ["yes" if level is Level.NONE else "no"]
 
 
-@pytest.mark.long
 def test_a_runs_folder_on_a_worker_lasts_as_long_as_its_setup_here(lab):
     worker = cluster.workers()[0]
     before = set(worker.disk.glob("home/.cache/ratchet/*/*/runs/*"))
@@ -240,7 +234,6 @@ def test_a_runs_folder_on_a_worker_lasts_as_long_as_its_setup_here(lab):
     assert len(set(worker.disk.glob("home/.cache/ratchet/*/*/runs/*")) - before) == 1
 
 
-@pytest.mark.long
 def test_by_default_each_gpu_is_a_slot_and_ray_assigns_it(lab):
     """The GPUs exist only in Ray's books."""
     worker = cluster.add_worker("big", cpus=2, gpus=2)

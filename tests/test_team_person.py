@@ -77,6 +77,7 @@ def test_without_a_planner_the_change_waits_and_only_what_was_shown_is_measured(
     assert [role for _, role, r in cast.heard if r.step == 0] == ["proposer"] * 3 + ["sceptic"]
 
 
+@pytest.mark.long
 def test_an_approved_change_that_is_redone_waits_again(lab):
     lab.configure(team={"approve": True})
     lab.script("put A 90", f". ./{MODEL}; put A $((A - 20))")
