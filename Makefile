@@ -14,7 +14,7 @@ demo: .venv/has-ratchet
 test: .venv/has-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup
 
-test-long: .venv/has-dev
+test-long: .venv/has-dev .venv/has-ray
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadgroup -m long
 
 test-live: .venv/has-dev .venv/has-live

@@ -33,6 +33,7 @@ class Rig:
     def __init__(self, lab):
         self.lab, self.project = lab, Project(lab.root)
         self.project.make_runs()
+        self.project.database.touch()  # which marks the folder as ratchet's
         with contextlib.ExitStack() as stack:
             self.repository = stack.enter_context(Repository(lab.root))
             self.base = self.repository.load(lab.git("rev-parse", "HEAD"))
