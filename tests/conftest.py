@@ -9,8 +9,8 @@ SLOWEST = ("test_slots_cluster", "test_faults")  # they go first, so that none i
 
 
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, since the tests often wait for a process."""
-    return (os.cpu_count() or 1) + 1
+    """Two for each core, since the tests often wait for a process."""
+    return 2 * (os.cpu_count() or 1)
 
 
 @pytest.hookimpl(tryfirst=True)
