@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ratchet.judge import Action, Evidence, Gain, Noise, ProofSchedule, Rule, cheap_pairs
 from ratchet.judge.noise import tail_probability
 
-PLAIN, CHEAP = Rule(), Rule(cheap=True, most=20)
+PLAIN, CHEAP = Rule(), Rule(cheap=True, max_pairs=20)
 WOBBLE = [0.5, -0.5, 1.0, -0.5, 0.5, 0.0, -1.0, 0.5, 0.0, -0.5, 0.0]
 
 

@@ -327,7 +327,7 @@ def test_an_answer_is_found_after_prose_and_code():
 def test_a_custom_command_gets_only_what_is_set(build, context):
     agent, stuck = Scripted(), history(40, since_keep=30)
     team = build(agent, custom=True, cheap=True)
-    assert (team.route(stuck), team.needs_review(PROPOSAL), team.has_memory) == (Route.STRONG, False, False)
+    assert (team.choose_route(stuck), team.needs_review(PROPOSAL), team.has_memory) == (Route.STRONG, False, False)
     assert team.repair(BRIEF, PROPOSAL, [Failure(Outcome.CRASHED, "x")], context) is None
     assert not team.needs_plan(Route.STRONG)
     assert team.rewrite_memory(BRIEF, [], context) is None
@@ -339,7 +339,7 @@ def test_a_custom_command_gets_only_what_is_set(build, context):
 def night(team, length, kept, cost=lambda route: (10.0, 0.1)):
     attempts = []
     for at in range(1, length + 1):
-        route = team.route(after(attempts))
+        route = team.choose_route(after(attempts))
         seconds, usd = cost(route)
         outcome = Outcome.KEPT if kept(route, sum(a.route is route for a in attempts)) else Outcome.DISCARDED
         attempts.append(Attempt(at, outcome, "h", "", route, 1.0, 0.1, {}, usd, seconds))
@@ -372,18 +372,18 @@ def test_there_is_no_cheap_route_where_it_would_call_the_same_models(build):
 def test_suggestions_go_to_the_strong_model_and_the_panel_meets_once(build):
     team, stuck = build(router=False), history(40, since_keep=15)
     sitting = (*stuck.recent, Attempt(40, Outcome.RUNNING, "", route=Route.PANEL))
-    assert team.route(stuck) is Route.PANEL
+    assert team.choose_route(stuck) is Route.PANEL
     for other in ({"suggestion": "x"}, {"since_keep": 14}, {"panel_has_met": True}, {"recent": sitting}):
-        assert team.route(replace(stuck, **other)) is Route.STRONG
+        assert team.choose_route(replace(stuck, **other)) is Route.STRONG
 
 
 def test_a_tuner_with_nothing_to_tune_gives_way_to_the_model_for_a_while(build, context):
     context.files["play/a.py"] = b"pass\n"
     team, brief = build(Scripted(proposer=writing("new\n"))), history(20)
-    assert team.route(brief) is Route.TUNER
-    (proposal,) = team.make(brief, Route.TUNER, None, context)
+    assert team.choose_route(brief) is Route.TUNER
+    (proposal,) = team.propose(brief, Route.TUNER, None, context)
     assert proposal.route is Route.STRONG and proposal.change
-    assert (team.route(history(21)), team.route(history(60))) == (Route.STRONG, Route.TUNER)
+    assert (team.choose_route(history(21)), team.route(history(60))) == (Route.STRONG, Route.TUNER)
 
 
 def test_the_tuner_alone_is_the_whole_team(context, tmp_path):
@@ -391,9 +391,9 @@ def test_the_tuner_alone_is_the_whole_team(context, tmp_path):
         agent={"kind": "tuner"}, team={"panel": True, "adversaries": True, "best_of": 3}
     )
     team = Team(settings, choose(settings), tmp_path)
-    assert team.route(history(40, since_keep=30, suggestion="x")) is Route.TUNER
+    assert team.choose_route(history(40, since_keep=30, suggestion="x")) is Route.TUNER
     context.files["play/a.py"] = b"LR = 0.1\n"
-    (proposal,) = team.make(BRIEF, Route.TUNER, None, context)
+    (proposal,) = team.propose(BRIEF, Route.TUNER, None, context)
     assert "LR from 0.1" in proposal.hypothesis and not team.needs_review(proposal)
     assert team.repair(BRIEF, proposal, [Failure(Outcome.CRASHED, "x")], context) is None
     context.files["play/a.py"] = b"LR = 0.1  # moved\n"
@@ -402,7 +402,7 @@ def test_the_tuner_alone_is_the_whole_team(context, tmp_path):
     context.files["play/a.py"] = b"pass\n"
     assert team.redo(BRIEF, proposal, context).objection
     with pytest.raises(Exhausted):
-        team.make(BRIEF, Route.TUNER, None, context)
+        team.propose(BRIEF, Route.TUNER, None, context)
 
 
 def test_a_redo_sees_its_old_change_on_a_fresh_workspace_and_keeps_the_hypothesis(build, context):
@@ -497,7 +497,7 @@ def test_a_block_or_a_stop_gets_through_and_finished_turns_are_still_recorded(bu
     assert [turn.role for turn in context.all(Turn)] == ["sceptic"]
     context.cancel.set()
     with pytest.raises(Cancelled):
-        team.make(BRIEF, Route.STRONG, None, context)
+        team.propose(BRIEF, Route.STRONG, None, context)
 
 
 def test_a_person_s_edits_to_the_memory_are_upheld_by_code(build, context):

@@ -11,6 +11,7 @@ from ratchet.config import Settings
 from ratchet.daemon.controls import listening
 from ratchet.daemon.repo_lock import RepoLock
 from ratchet.experiment.agents import Agents
+from ratchet.experiment.best_of import DraftChooser
 from ratchet.experiment.briefs import Briefs, Instructions
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
@@ -201,9 +202,10 @@ def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages]:
     suite = SuiteCheck(store, journal, settings)
     stages = Stages(
         Proposer(agents, bundler, submissions, settings, journal, branch),
+        DraftChooser(scheduler, committer, runtime.evaluator, settings),
         IdeaTuner(agents, scheduler, committer, runtime.evaluator, journal, runtime.budget),
         committer,
-        Trials(scheduler, committer, runtime.evaluator, ledger, branch, journal, bundler, settings),
+        Trials(scheduler, committer, runtime.evaluator, branch, journal, bundler, settings),
         suite,
         Reviewer(agents, bundler, journal, settings),
         Promoter(scheduler, committer, suite, branch, bundler, ledger, journal, runtime.notifier, settings),

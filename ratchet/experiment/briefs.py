@@ -51,7 +51,7 @@ class Briefs:
             self.journal.run,
             self.journal.folder,
             self.history,
-            self.near_misses.parent(),
+            self.near_misses.starting_point(),
         )
         built_on = self.journal.run.near_misses if best is not self.branch.best else []
         others = history.others(experiment)

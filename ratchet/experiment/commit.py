@@ -1,7 +1,8 @@
-"""Turns a change into a commit, passes it through the gates, and carries it onto a newer best."""
+"""Turns a change into a commit, passes it through the gates, and rebases it onto a newer best."""
 
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ratchet import changes, gates
@@ -31,52 +32,56 @@ class Committer:
     settings: Current[Settings]
     pool: CurrentPool
     submissions: Submissions
+    # Of two equal changes that arrive at once, this lets the first pass before the second is seen.
+    _gating: threading.Lock = field(default_factory=threading.Lock)
 
-    def submit(self, activity: Activity, draft: Draft) -> Candidate | Failed:
+    def commit_and_gate(self, activity: Activity, draft: Draft) -> Candidate | Failed:
         """Commit the change, whatever it is, so that every attempt has a ref. Then apply the gates."""
         proposal, too_large = draft.proposal, _is_too_large(draft.proposal.change)
         # Git's own files are left out, since a broken one would make `git fsck` fail in the user's repository.
         stored = (
             () if too_large else tuple(edit for edit in proposal.change if not is_git_internal(edit.path))
         )
-        version = self.commit(
-            activity,
-            draft.parent,
-            stored,
-            hypothesis=one_line(proposal.hypothesis) or "(no hypothesis)",
-            route=proposal.route,
-            epoch=self.journal.run.epoch,
-            tuning=dict(proposal.tuning),
-            files=[plain(edit.path) for edit in stored[:_FILES_NOTED]],
-            note=proposal.note,
-            builds_on=proposal.builds_on,
-        )
-        if too_large:
-            return _rejected(
-                f"the change is over the limit of {CHANGE_FILES} files or {CHANGE_BYTES >> 20} MB, and was not stored"
+        hypothesis = one_line(proposal.hypothesis) or "(no hypothesis)"
+        version = self._write_commit(activity, draft.parent, stored, [hypothesis])
+        with self._gating:
+            self._note_in_row(
+                draft.parent,
+                version,
+                hypothesis=hypothesis,
+                route=proposal.route,
+                epoch=self.journal.run.epoch,
+                tuning=dict(proposal.tuning),
+                files=[plain(edit.path) for edit in stored[:_FILES_NOTED]],
+                note=proposal.note,
+                builds_on=proposal.builds_on,
             )
-        return self._refusal(proposal, version) or Candidate(proposal, draft.parent, version)
+            if too_large:
+                limit = f"{CHANGE_FILES} files or {CHANGE_BYTES >> 20} MB"
+                return _rejected(f"the change is over the limit of {limit}, and was not stored")
+            return self._refusal(proposal, version) or Candidate(proposal, draft.parent, version)
 
-    def carry(
+    def rebase(
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
         if candidate.parent is onto:
             return candidate
         if draft := self.submissions.draft(activity.experiment, onto):
-            return self.submit(activity, draft)
+            return self.commit_and_gate(activity, draft)
         proposal = candidate.proposal
         try:
-            change = changes.carry(
-                proposal.change, lambda path: self.repository.read(onto.commit.files.get(path))
-            )
+            change = self.change_on(proposal.change, onto)
         except changes.Conflict:
             return Conflicted(candidate)
+        # A tuner's hypothesis names each value that it sets, and is untrue if `onto` already has one of them.
         if "set" in proposal.tuning and changes.size(change) < changes.size(proposal.change):
-            return Conflicted(
-                candidate
-            )  # the best has one of its values, so its hypothesis is no longer true
-        return self.submit(activity, Draft(replace(proposal, change=change), onto))
+            return Conflicted(candidate)
+        return self.commit_and_gate(activity, Draft(replace(proposal, change=change), onto))
+
+    def change_on(self, change: Change, onto: Version) -> Change:
+        """Return the same edits as a change to another version. Raises Conflict if they do not fit it."""
+        return changes.carry(change, lambda path: self.repository.read(onto.commit.files.get(path)))
 
     def commit(
         self,
@@ -85,17 +90,35 @@ class Committer:
         change: Change,
         body: Sequence[str] = (),
         trailers: Sequence[str] = (),
-        **row_fields: Any,
     ) -> Version:
-        """Write the experiment's commit, and note it in its row. A commit that it replaces keeps a ref too."""
-        row = self.journal.row(activity.experiment).changed(**row_fields)
+        """Commit a change that has passed the gates before, and make that the experiment's commit."""
+        hypothesis = self.journal.row(activity.experiment).hypothesis
+        version = self._write_commit(activity, parent, change, [hypothesis, *body], trailers)
+        self._note_in_row(parent, version)
+        return version
+
+    def _write_commit(
+        self,
+        activity: Activity,
+        parent: Version,
+        change: Change,
+        paragraphs: Sequence[str],
+        trailers: Sequence[str] = (),
+    ) -> Version:
+        """Write a commit under the experiment's ref. A commit that it replaces there gets a ref of its own."""
+        row = self.journal.row(activity.experiment)
         trailers = (f"Ratchet-Run: {row.run}", f"Ratchet-Experiment: {row.id}", *trailers)
-        message = "\n\n".join(filter(None, (row.hypothesis, *body, "\n".join(trailers)))) + "\n"
+        message = "\n\n".join(filter(None, (*paragraphs, "\n".join(trailers)))) + "\n"
         ref = experiment_ref(row.run, row.id)
         replaced = [(f"{versions_ref(row.run)}/{row.id}-{row.commit[:12]}", row.commit)] if row.commit else []
         made = activity.retry(lambda: self.repository.commit(parent.commit, change, message, ref, *replaced))
-        self.journal.update(row.id, commit=made.sha, tree=made.tree, parent=parent.commit.sha, **row_fields)
         return Version(row.id, made)
+
+    def _note_in_row(self, parent: Version, version: Version, **fields: Any) -> None:
+        made = version.commit
+        self.journal.update(
+            version.experiment, commit=made.sha, tree=made.tree, parent=parent.commit.sha, **fields
+        )
 
     def _refusal(self, proposal: Proposal, version: Version) -> Failed | None:
         """Apply the gates: the checks that reject a change without measuring it."""

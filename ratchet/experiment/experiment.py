@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
+from ratchet.experiment.best_of import DraftChooser
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.promote import Promoter
 from ratchet.experiment.propose import Proposer
@@ -39,6 +40,7 @@ class Stages:
     """The stages that every experiment goes through, in order. They hold no state of any one experiment."""
 
     proposer: Proposer
+    chooser: DraftChooser
     idea_tuner: IdeaTuner
     committer: Committer
     trials: Trials
@@ -102,13 +104,12 @@ class Experiment:
         self._on_proposed()
         if isinstance(drafts, NeedsApproval):
             return drafts
-        draft = self._stages.trials.choose(activity, drafts) if len(drafts) > 1 else drafts[0]
-        return self._stages.idea_tuner.tune(activity, draft)
+        return self._stages.idea_tuner.tune(activity, self._stages.chooser.choose(activity, drafts))
 
     def _attempt(self, activity: Activity, draft: Draft) -> Result:
         """Take one draft as far as it gets: commit and gates, trial, review, and onto the branch."""
         stages = self._stages
-        candidate = stages.committer.submit(activity, draft)
+        candidate = stages.committer.commit_and_gate(activity, draft)
         if not isinstance(candidate, Candidate):
             return candidate
         if draft.needs_approval:  # only now, since nobody need approve what the gates refuse
@@ -148,10 +149,10 @@ class Experiment:
                     reason,
                     near_miss=comparison.near_miss,
                     keep_parts_queued=keep_parts_queued,
-                    **comparison.fields(),
+                    **comparison.row_fields(),
                 )
             case Vetoed(objection, comparison):
-                journal.finish(id, Outcome.REJECTED, objection, **comparison.fields())
+                journal.finish(id, Outcome.REJECTED, objection, **comparison.row_fields())
             case Failed(failure, _, nothing_new, keep_parts_queued):
                 self._activities.control.check_folder()
                 journal.finish(

@@ -74,17 +74,17 @@ class TrialMeasurer:
             if not (
                 worked := evaluator.measure_best(self.activity, slot, version, purpose, seed, checks=checks)
             ):
-                self._trace_keeps(slot, seed)
+                self._report_failing_keep(slot, seed)
             return worked
         found = evaluator.measure(self.activity, slot, version, purpose, checks=checks, seed=seed)
         if not isinstance(found, Failure):
             return True
         best_works = self.measure_incumbent(self.branch.best, slot, Purpose.DRIFT, seed, checks=checks)
-        if best_works and self.trace_near_misses(version, slot, seed, checks=checks):
+        if best_works and self.drop_failing_near_misses(version, slot, seed, checks=checks):
             raise GuessFailed
         return False
 
-    def trace_near_misses(self, whole: Version, slot: Slot, seed: int, *, checks: bool) -> bool:
+    def drop_failing_near_misses(self, whole: Version, slot: Slot, seed: int, *, checks: bool) -> bool:
         """Drop the near miss that makes `whole` fail on this seed, and the later ones, which build on it.
 
         Returns False if the failure does not repeat.
@@ -102,7 +102,7 @@ class TrialMeasurer:
             self.evaluator.journal.event("guard", text, dropped[0])
         return True
 
-    def _trace_keeps(self, slot: Slot, seed: int) -> None:
+    def _report_failing_keep(self, slot: Slot, seed: int) -> None:
         """If the best fails on this seed every time and the base does not, tell the person which keep began that."""
         journal = self.evaluator.journal
         keeps = self.store.keeps(journal.run)

@@ -73,8 +73,8 @@ class NearMisses:
             self.cheap_pairs or self._journal.run.timing or self._settings.value.metric.keep == "greedy"
         )
 
-    def note_proposal(self, seconds: float) -> None:
-        """Take in how long an agent took. The evaluator has that time to spare."""
+    def note_proposal_time(self, seconds: float) -> None:
+        """Update the mean time of a proposal. Measuring is free for that long, since the slot would be idle."""
         mean = self._journal.run.proposal_seconds
         self._journal.update_run(proposal_seconds=mean + (seconds - mean) * 0.3, durable=False)
 
@@ -102,7 +102,7 @@ class NearMisses:
             else replace(schedule, cheap_pairs=max(schedule.cheap_pairs, 1))
         )
 
-    def parent(self) -> Version:
+    def starting_point(self) -> Version:
         """Bring the guess up to date, and return the version that proposals start from and are compared with."""
         with self._lock:
             best = self._branch.best
@@ -120,24 +120,27 @@ class NearMisses:
     def add(self, parent: Version, version: Version) -> None:
         """Put a near miss in line. If it was made on the guess, it is the new guess."""
         with self._lock:
-            on_top = parent is self.parent() and (
+            on_top = parent is self.starting_point() and (
                 self.proposals_start_from_guess or not self._journal.run.near_misses
             )
             ids = self._journal.add_near_miss(version.experiment)
             if on_top and (len(ids) == 1 or (self._cached_guess and self._cached_guess[1] == ids[:-1])):
                 self._cached_guess = (self._branch.best, ids, version)
-            self.parent()
+            self.starting_point()
 
     def drop(self, ids: Collection[int]) -> None:
         self._journal.drop_near_misses(set(ids))
 
-    def forget_values(self, tree: str | None, by: int | None = None) -> None:
+    def forget_values(self, tree: str | None, finished_experiment: int | None = None) -> None:
         """Have the judge forget a tree's values, unless it is the guess, on the branch, or in another's proof.
 
-        `by` is the experiment that is done with the tree. A bundle has the tree of the guess that it proves.
+        `finished_experiment` no longer needs them. Another may, since a bundle has the tree of the guess that it proves.
         """
         run = self._journal.run
-        in_proof = any(row.parts and row.tree == tree and row.id != by for row in self._journal.unfinished())
+        in_proof = any(
+            row.parts and row.tree == tree and row.id != finished_experiment
+            for row in self._journal.unfinished()
+        )
         if tree and tree != run.guess and not in_proof:
             outcomes = {row.outcome for row in self._store.experiments_with_tree(run.name, tree)}
             if outcomes.isdisjoint((Outcome.KEPT, Outcome.BASELINE)):

@@ -76,7 +76,7 @@ class Promoter:
             version,
             evidence,
             simplification=comparison.simplification,
-            **comparison.fields(),
+            **comparison.row_fields(),
         )
         if kept is None:
             return False  # another winner went first while this one waited for git

@@ -45,7 +45,7 @@ class Proposer:
             self.journal.update(id, parts=bundle.parts or [part.id for part in parts])
             return Draft(bundle.proposal, best)
         activity.show("being redone on the new best")
-        team, best = self.agents.team, self.bundler.near_misses.parent()
+        team, best = self.agents.team, self.bundler.near_misses.starting_point()
         redone = self.agents.call(
             activity, best, lambda brief, context: team.redo(brief, candidate.proposal, context)
         )
@@ -72,7 +72,7 @@ class Proposer:
         """Choose who proposes, have a plan made if that route needs one, and then have the change made."""
         team, row = self.agents.team, self.journal.row(activity.experiment)
         brief = self.agents.briefs.brief(row.id)
-        route = Route(row.route or team.route(brief))
+        route = Route(row.route or team.choose_route(brief))
         self.journal.update(row.id, route=route)
         if route is not Route.TUNER and not brief.profile:
             brief = replace(
@@ -89,7 +89,7 @@ class Proposer:
                 return NeedsApproval(plan.assumptions, plan.questions)
         activity.show("proposing")
         proposals = self.agents.call(
-            activity, parent, lambda brief, context: team.make(brief, route, plan, context), brief
+            activity, parent, lambda brief, context: team.propose(brief, route, plan, context), brief
         )
         # Recorded before the next proposal may start, so that it is told what this one tries.
         first = proposals[0]

@@ -93,7 +93,7 @@ class Queue:
 
     def _resume(self, row: ExperimentRow) -> QueueItem:
         if not row.commit:  # only its plan was approved
-            return QueueItem(row.id, self.bundler.near_misses.parent())
+            return QueueItem(row.id, self.bundler.near_misses.starting_point())
         change, route = self.repository.change(row.commit), Route(row.route or Route.STRONG)
         proposal = Proposal(row.hypothesis, change, route, row.tuning, note=row.note, builds_on=row.builds_on)
         return QueueItem(row.id, self.branch.version_at(row.parent), proposal)
@@ -105,7 +105,7 @@ class Queue:
         queued = self.store.queued_suggestions(self.journal.run.name) if reads else []
         if not queued and (bundle := self.bundler.due(self.branch.best, schedule)):
             return self._begin_bundle(bundle)
-        parent, row = self.bundler.near_misses.parent(), self._new_row()
+        parent, row = self.bundler.near_misses.starting_point(), self._new_row()
         self.journal.begin(row, queued[0].id if queued else None)
         return QueueItem(row.id, parent)
 

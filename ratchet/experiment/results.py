@@ -39,16 +39,16 @@ class Comparison:
     proven: bool  # False for a better one whose trial was cut short because the best moved
     near_miss: bool
     simplification: bool = False
-    built_on: bool = False  # it is a near miss that joins the best guess
+    joins_guess: bool = False  # it is a near miss that joins the best guess
     words: str = ""  # for a gain that `compared` would not describe well
     undo: bool = False  # a person takes a keep out, so it counts as better whatever was measured
 
     @property
     def needs_review(self) -> bool:
         """Check whether the search is about to build on a gain so large that it may come from cheating."""
-        return self.built_on and self.gain.errors_above(0) > CLEAR_BAR
+        return self.joins_guess and self.gain.errors_above(0) > CLEAR_BAR
 
-    def fields(self) -> dict[str, Any]:
+    def row_fields(self) -> dict[str, Any]:
         """Return what the experiment's row records of it."""
         return {
             "value": self.value,
@@ -66,7 +66,7 @@ class Comparison:
             return f"a simplification, within {metric.simplify_within:g} of the best: {words}"
         if self.better:
             return f"{words}, by the greedy rule" if metric.keep == "greedy" else words
-        if self.built_on:
+        if self.joins_guess:
             return f"a near miss, which the search builds on: {words}"
         if self.gain.amount <= 0:
             return words

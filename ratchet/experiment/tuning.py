@@ -104,7 +104,7 @@ class IdeaTuner:
         only, rescues = {"only": [it.key for it in constants]}, far_moves(constants)
         while attempt.id < (TUNING_TRIES if leader else _FAILURES) and self._has_room():
             activity.show(f"tuning, try {attempt.id + 1} of at most {TUNING_TRIES}")
-            candidate = self.committer.submit(activity, replace(draft, proposal=proposal))
+            candidate = self.committer.commit_and_gate(activity, replace(draft, proposal=proposal))
             # A repeat of an earlier idea may be new with other values. No value mends any other refusal.
             if isinstance(candidate, Failed) and not attempt.id and not candidate.nothing_new:
                 return None

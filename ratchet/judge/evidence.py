@@ -175,7 +175,7 @@ class Evidence:
     def _prove(self, new: list[Sample], incumbent: str, slot: str, rule: Rule, since: int) -> Verdict:
         """Judge on pairs alone. Their seeds are new, and neither luck nor a change of the machine favours a side."""
         old = [sample for sample in self._series(incumbent, slot) if sample.tick > since]
-        made, single = pair_up(new, old, rule.same_seed)
+        made, unpaired = pair_up(new, old, rule.same_seed)
         pairs = [pair for pair in made if not self._split_by_jump(*pair, slot)]
         if len(made) - len(pairs) >= TOO_MANY_JUMPS:
             pairs = made
@@ -190,9 +190,9 @@ class Evidence:
             if action is Action.DISCARD or (action is Action.KEEP and not measured_once):
                 return verdict
         # The sides take turns to go first, so that a steady drift cancels out.
-        candidate_is_next = single.tree == incumbent if single else len(made) % 2 == 0
+        candidate_is_next = unpaired.tree == incumbent if unpaired else len(made) % 2 == 0
         action = Action.MEASURE_CANDIDATE if candidate_is_next else Action.MEASURE_INCUMBENT
-        return replace(verdict, action=action, seed=single.seed if single and rule.same_seed else None)
+        return replace(verdict, action=action, seed=unpaired.seed if unpaired and rule.same_seed else None)
 
     def _split_by_jump(self, mine: Sample, other: Sample, slot: str) -> bool:
         """Check whether most of a pair's gain may be a machine that slowed down between its two halves."""

@@ -27,12 +27,13 @@ class Gain:
 
     amount: float
     error: float  # the standard error of `amount`
-    candidate: int  # how many measurements each side has
-    incumbent: int
+    candidate_count: int  # how many measurements each side has
+    incumbent_count: int
     seeds: tuple[int, ...] = ()  # of the candidate's measurements behind it, if some others were left out
 
     def __str__(self) -> str:
-        counts = f"{self.candidate} measurement{'' if self.candidate == 1 else 's'} against {self.incumbent}"
+        plural = "" if self.candidate_count == 1 else "s"
+        counts = f"{self.candidate_count} measurement{plural} against {self.incumbent_count}"
         if self.error == 0:
             return f"{self.amount:.6g} (exact: {counts})"
         return f"{float(f'{self.amount:.3g}'):g} ± {float(f'{self.error:.2g}'):g} ({counts})"

@@ -42,7 +42,7 @@ class Step(Enum):
 class PairRule:
     """Holds the options for judging one candidate."""
 
-    most: int  # its allowance of pairs
+    max_pairs: int  # its allowance of pairs
     bar: float = 0.0  # the gain to exceed; a negative one allows that much loss
     greedy: bool = False  # one better pair is enough
 
@@ -85,28 +85,31 @@ def decide(gains: Sequence[float], prior: Noise, rule: PairRule) -> PairVerdict:
     error = _error(sd, count)
     if rule.greedy:
         return PairVerdict(Step.KEEP if gain > rule.bar else Step.DISCARD, gain, error)
-    cheap = rule.most >= CHEAP_ALLOWANCE
-    if count >= (LEAST_IF_CHEAP if cheap else LEAST) and gain - rule.bar > _keep_bar(df, rule.most) * error:
-        rough = cheap and count < rule.most and error > max(PRECISION, abs(gain) / 10)
+    cheap = rule.max_pairs >= CHEAP_ALLOWANCE
+    if (
+        count >= (LEAST_IF_CHEAP if cheap else LEAST)
+        and gain - rule.bar > _keep_bar(df, rule.max_pairs) * error
+    ):
+        rough = cheap and count < rule.max_pairs and error > max(PRECISION, abs(gain) / 10)
         return PairVerdict(Step.ANOTHER_PAIR if rough else Step.KEEP, gain, error)
-    give_up = EARLY_GIVE_UP if cheap and count < EARLY else GIVE_UP / math.sqrt(rule.most)
-    if count < rule.most and (not df or _hope(gain, sd, df, count, rule) >= give_up):
+    give_up = EARLY_GIVE_UP if cheap and count < EARLY else GIVE_UP / math.sqrt(rule.max_pairs)
+    if count < rule.max_pairs and (not df or _hope(gain, sd, df, count, rule) >= give_up):
         return PairVerdict(Step.ANOTHER_PAIR, gain, error)
     return PairVerdict(Step.DISCARD, gain, error, near_miss=gain > NEAR_MISS_BAR * error)
 
 
-def smallest_gain(noise: Noise, most: int) -> float:
+def smallest_gain(noise: Noise, max_pairs: int) -> float:
     """Return the gain that a whole allowance of pairs proves half of the time."""
-    return _keep_bar(min(noise.df, PRIOR_WEIGHT) + most - 1, most) * _error(noise.sd, most)
+    return _keep_bar(min(noise.df, PRIOR_WEIGHT) + max_pairs - 1, max_pairs) * _error(noise.sd, max_pairs)
 
 
-def pairs_to_check(claimed: float, noise: Noise, most: int) -> int:
+def pairs_to_check(claimed: float, noise: Noise, max_pairs: int) -> int:
     """Return how many pairs of this noise would expose a claimed gain that is not there.
 
     If half an allowance is too few for that, one pair has to do. It still exposes a gross error.
     """
     needed = math.ceil((5 * noise.sd / max(claimed, BIAS)) ** 2)
-    return max(needed, 1) if needed <= most / 2 else 1
+    return max(needed, 1) if needed <= max_pairs / 2 else 1
 
 
 def falls_short(gains: Sequence[float], prior: Noise, claimed: float) -> bool:
@@ -134,18 +137,18 @@ def _error(sd: float, count: int) -> float:
 
 def _hope(gain: float, sd: float, df: int, count: int, rule: PairRule) -> float:
     """Return the chance that the mean of a whole allowance would be proven, given the mean so far."""
-    needed = rule.bar + _keep_bar(df + rule.most - count, rule.most) * _error(sd, rule.most)
-    could_move = sd * math.sqrt(1 / count - 1 / rule.most)
+    needed = rule.bar + _keep_bar(df + rule.max_pairs - count, rule.max_pairs) * _error(sd, rule.max_pairs)
+    could_move = sd * math.sqrt(1 / count - 1 / rule.max_pairs)
     return tail_probability((needed - gain) / could_move, df) if could_move else float(gain > needed)
 
 
 @cache
-def _keep_bar(df: int, most: int) -> float:
+def _keep_bar(df: int, max_pairs: int) -> float:
     """Return the standard errors by which a gain must exceed the rule's bar."""
     low, high = 0.0, 1000.0
     for _ in range(30):
         middle = (low + high) / 2
         low, high = (
-            (middle, high) if tail_probability(middle, df) > KEEP_P / math.sqrt(most) else (low, middle)
+            (middle, high) if tail_probability(middle, df) > KEEP_P / math.sqrt(max_pairs) else (low, middle)
         )
     return high

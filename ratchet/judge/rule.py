@@ -46,7 +46,7 @@ class Rule:
     min_gain: float = 0.0  # the gain to exceed; a negative one allows a candidate to be up to that much worse
     bundle: bool = False  # its parts have had their first looks, so it goes straight to the proof
     cheap: bool = False  # measuring costs little, so take more measurements and ask for stronger proof
-    most: int = MOST_PAIRS  # pairs of one proof
+    max_pairs: int = MOST_PAIRS  # pairs of one proof
     same_seed: bool = True  # the two trees are compared on the same seeds
     first_look_bar: float = CLEAR_BAR  # the bar for a first look to be followed by a proof
     tries: int = 0  # candidates since the last proof
@@ -62,7 +62,7 @@ class Rule:
         if self.min_gain < 0:
             return KEEP_P
         if self.bundle:
-            looks = self.most / 2  # each further look at the pairs is another chance for luck
+            looks = self.max_pairs / 2  # each further look at the pairs is another chance for luck
             return max(CHEAP_P, min(P_FOR_EACH_TRY * self.tries, MOST_P) / (looks if self.cheap else 1))
         return CHEAP_P if self.cheap else KEEP_P if self.first_look_bar >= CLEAR_BAR else KEEP_P / 3
 
@@ -106,7 +106,7 @@ def decide_without_noise(gain: Gain, rule: Rule) -> Action:
     """Decide for an exact metric, where a gain must repeat once, or for the greedy rule, where it need not."""
     if gain.amount <= rule.min_gain:
         return Action.DISCARD
-    return Action.KEEP if rule.greedy or gain.candidate > 1 else Action.MEASURE_CANDIDATE
+    return Action.KEEP if rule.greedy or gain.candidate_count > 1 else Action.MEASURE_CANDIDATE
 
 
 def deserves_proof(look: Gain, noise: Noise, rule: Rule) -> bool:
@@ -128,8 +128,8 @@ def decide_on_pairs(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[A
     if luck < rule.max_p_value:
         return Action.KEEP, gain, False
     count, t = len(gains), gain.errors_above(rule.min_gain)
-    most = max(rule.most, TOLERANCE_PAIRS) if rule.min_gain < 0 else rule.most
-    if count < most and any((*gains, rule.min_gain)) and t >= _give_up_bar(count, most, rule):
+    max_pairs = max(rule.max_pairs, TOLERANCE_PAIRS) if rule.min_gain < 0 else rule.max_pairs
+    if count < max_pairs and any((*gains, rule.min_gain)) and t >= _give_up_bar(count, max_pairs, rule):
         return Action.MEASURE_CANDIDATE, gain, False
     return Action.DISCARD, gain, gain.errors_above(0) > (CHEAP_NEAR_MISS_BAR if rule.cheap else DROP_BAR)
 
@@ -149,8 +149,8 @@ def _weigh(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[Gain, floa
     return min(found, key=lambda one: one[1])
 
 
-def _give_up_bar(count: int, most: int, rule: Rule) -> float:
+def _give_up_bar(count: int, max_pairs: int, rule: Rule) -> float:
     """Return the gain, in standard errors, below which the pairs that are left are unlikely to prove it."""
     if rule.min_gain < 0:
         return -1.5
-    return -1.2 + 3.2 * count / most if rule.cheap else DROP_BAR + 0.5 * (count - 1)
+    return -1.2 + 3.2 * count / max_pairs if rule.cheap else DROP_BAR + 0.5 * (count - 1)

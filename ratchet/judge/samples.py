@@ -69,11 +69,11 @@ def pair_up(
 
     A sample whose partner failed is passed over.
     """
-    pairs, single = [], None
+    pairs, unpaired = [], None
     for sample in sorted(new + old, key=lambda one: one.tick):
-        if single and single.tree != sample.tree and (single.seed == sample.seed or not same_seed):
-            pairs.append((single, sample) if single.tree == new[0].tree else (sample, single))
-            single = None
+        if unpaired and unpaired.tree != sample.tree and (unpaired.seed == sample.seed or not same_seed):
+            pairs.append((unpaired, sample) if unpaired.tree == new[0].tree else (sample, unpaired))
+            unpaired = None
         else:
-            single = sample
-    return pairs, single
+            unpaired = sample
+    return pairs, unpaired

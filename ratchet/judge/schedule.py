@@ -72,7 +72,7 @@ class ProofSchedule:
         return Rule(
             bundle=bundle,
             cheap=bool(self.cheap_pairs) and not on_guess,
-            most=self.cheap_pairs or MOST_PAIRS,
+            max_pairs=self.cheap_pairs or MOST_PAIRS,
             first_look_bar=math.inf if on_guess else bar,
             tries=self.tries,
         )

@@ -117,7 +117,7 @@ def agent_edits(runtime: Runtime, activity: Activity, choice: Choice, method: st
     proposal, *_ = agents.call(
         activity,
         runtime.branch.base,
-        lambda brief, context: agents.team.make(brief, Route.STRONG, None, context),
+        lambda brief, context: agents.team.propose(brief, Route.STRONG, None, context),
     )
     row = runtime.journal.row(activity.experiment)
     said = one_line(proposal.objection or proposal.hypothesis, 200)

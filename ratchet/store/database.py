@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
-from sqlalchemy import Executable
+from sqlalchemy import CursorResult, Executable
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import StaticPool
 from sqlmodel import create_engine
@@ -38,6 +38,13 @@ class StoreUnavailable(RatchetError):
     def __init__(self, message: str, *, locked: bool) -> None:
         super().__init__(message)
         self.locked = locked
+
+
+class Bound(NamedTuple):
+    """A statement, and the values of its parameters."""
+
+    statement: Executable
+    values: dict[str, Any]
 
 
 class Retry(Protocol):
@@ -91,14 +98,19 @@ class Database:
 
         return self._retry(attempt)
 
-    def _write(self, *statements: Executable, durable: bool = True) -> int:
+    def _write(self, *statements: Executable | Bound, durable: bool = True) -> int:
         """Run the statements as one transaction, and return the id of the last row that was inserted."""
 
         def attempt() -> int:
             with self._transaction(durable=durable):
-                return [self._connection.execute(statement) for statement in statements][-1].lastrowid
+                return [self._execute(statement) for statement in statements][-1].lastrowid
 
         return self._retry(attempt)
+
+    def _execute(self, statement: Executable | Bound) -> CursorResult[Any]:
+        if isinstance(statement, Bound):
+            return self._connection.execute(statement.statement, statement.values)
+        return self._connection.execute(statement)
 
     @contextmanager
     def _transaction(self, *, durable: bool = True) -> Iterator[None]:

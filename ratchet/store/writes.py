@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import Executable
+from sqlalchemy import Executable, bindparam
 from sqlmodel import col, delete, insert, update
 
 from ratchet.errors import SetupError
+from ratchet.store.database import Bound
 from ratchet.store.reads import Reads
 from ratchet.store.rows import AllowanceRow, ExperimentRow, NumberedRow, Part, Row, RunRow, SubmissionRow
 from ratchet.store.tables import Question, Run, Submission, Suggestion, table_of
@@ -36,7 +38,7 @@ class Store(Reads):
     def _add_run(self, run: RunRow, parts: Sequence[Part]) -> None:
         if any(other.name == run.name for other in self.runs()):
             raise SetupError(f"The run {run.name} exists already. Nothing was imported.")
-        self._connection.execute(_insert(run))
+        self._execute(_insert(run))
         for kind, rows in groupby(parts, type):
             fresh_ids = {"id"} if issubclass(kind, NumberedRow) else None
             values = [row.model_dump(exclude=fresh_ids) | {"run": run.name} for row in rows]
@@ -58,7 +60,7 @@ class Store(Reads):
     ) -> None:
         """Add an experiment, with the suggestion or submission that it takes up."""
         taken = update(Suggestion).where(col(Suggestion.id) == suggestion).values(experiment=row.id)
-        statements = [_insert(row), *([taken] if suggestion else [])]
+        statements: list[Executable | Bound] = [_insert(row), *([taken] if suggestion else [])]
         if submission:  # stored anew, since its sender may have withdrawn it a moment ago
             begun = submission.changed(id=None, experiment=row.id)
             statements += [_withdraw(submission), _insert(begun)]
@@ -91,15 +93,23 @@ def _withdraw(row: SubmissionRow) -> Executable:
     return delete(Submission).where(col(Submission.at) == row.at, col(Submission.experiment).is_(None))
 
 
-def _insert(row: Row) -> Executable:
-    return insert(table_of(type(row))).values(_values(row))
+def _insert(row: Row) -> Bound:
+    return Bound(_insert_into(type(row)), dict(vars(row)))
 
 
-def _overwrite(row: Row) -> Executable:
-    table, values = table_of(type(row)), _values(row)
-    this_row = [key == values.pop(key.name) for key in table.primary_key]
-    return update(table).where(*this_row).values(values)
+def _overwrite(row: Row) -> Bound:
+    values = dict(vars(row))
+    keys = {f"key_{key.name}": values.pop(key.name) for key in table_of(type(row)).primary_key}
+    return Bound(_update_by_key(type(row)), values | keys)
 
 
-def _values(row: Row) -> dict[str, Any]:
-    return dict(vars(row))
+# Building a statement takes longer than running it, so those for whole rows are built once.
+@cache
+def _insert_into(kind: type[Row]) -> Executable:
+    return insert(table_of(kind))
+
+
+@cache
+def _update_by_key(kind: type[Row]) -> Executable:
+    table = table_of(kind)
+    return update(table).where(*(key == bindparam(f"key_{key.name}") for key in table.primary_key))

@@ -48,7 +48,7 @@ class Team:
         """Return whether one of the user's prompt files has changed since it was read."""
         return roles.configured_roles(self._setup.settings, self._setup.root) != self._setup.roles
 
-    def route(self, brief: Brief) -> Route:
+    def choose_route(self, brief: Brief) -> Route:
         """Choose who proposes this experiment: the strong model, the cheap model, the tuner or the panel."""
         if self._choice.kind == "tuner":
             return Route.TUNER
@@ -68,7 +68,7 @@ class Team:
         return router.choose(brief, routes) if self._enabled.router else Route.STRONG
 
     def needs_plan(self, route: Route) -> bool:
-        """Return whether an experiment on this route needs `plan` before `make`."""
+        """Return whether an experiment on this route needs `plan` before `propose`."""
         return route is Route.PANEL or (self._enabled.planner and route in MODEL_ROUTES)
 
     def plan(self, brief: Brief, route: Route, context: AgentContext) -> Plan:
@@ -77,7 +77,7 @@ class Team:
             plan = panel.choose_plan(runner) if route is Route.PANEL else making.make_plan(runner)
         return plan or Plan("(no plan was made)", objection="the planner gave no usable answer")
 
-    def make(
+    def propose(
         self, brief: Brief, route: Route, plan: Plan | None, context: AgentContext
     ) -> tuple[Proposal, ...]:
         """Produce the experiment's proposals: one, or up to `team.best_of` independent attempts.

@@ -19,6 +19,7 @@ from ratchet.text import counted, number, one_line
 from ratchet.views.log import LogEntry
 from ratchet.views.outline import Outline
 from ratchet.views.report import Report
+from ratchet.views.status import Status
 
 GREEN, GREY, AMBER, RED, BLUE, INK = "#1a7f37", "#9aa4af", "#d4880f", "#cf222e", "#0969da", "#24292f"
 CROWD = 1000  # above this many points they are drawn as pixels, which keeps the page small
@@ -116,7 +117,7 @@ def _scale(axes: Axes, report: Plotted) -> None:
     core += [
         v for check in status.verified if check.split == "validation" for v in (check.before, check.after)
     ]
-    noise = status.noise or 0.0
+    noise = _noise(status, min(core))
     low, high = min(core), max(core)
     if low > 0 and high > 20 * low:
         axes.set_yscale("log")
@@ -131,6 +132,11 @@ def _scale(axes: Axes, report: Plotted) -> None:
     margin = 0.08 * (max(shown) - min(shown)) or 0.01 * abs(high) or 1.0
     axes.set_ylim(min(shown) - margin, max(shown) + margin)
     axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+
+
+def _noise(status: Status, level: float) -> float:
+    """Return the standard deviation of one measurement, or of one pair where times are compared in pairs."""
+    return level * (status.pairing.noise or 0.0) if status.pairing else status.noise or 0.0
 
 
 def _attempts(axes: Axes, report: Plotted) -> None:
@@ -160,8 +166,8 @@ def _staircase(axes: Axes, report: Plotted, last: int) -> None:
     places = [place for place, _ in report.steps]
     values = [step.value for _, step in report.steps]
     xs, ys = [*places, 1.02 * last], [*values, values[-1]]
-    if noise := report.status.noise:
-        band = ([y - noise for y in ys], [y + noise for y in ys])
+    if _noise(report.status, ys[0]):
+        band = ([y - _noise(report.status, y) for y in ys], [y + _noise(report.status, y) for y in ys])
         axes.fill_between(xs, *band, step="post", color=GREEN, alpha=0.15, lw=0, label="noise, ±1 sd")
     axes.step(xs, ys, where="post", color=GREEN, lw=1.8, zorder=3)
     start = int(report.status.baseline is not None)

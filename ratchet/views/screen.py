@@ -27,6 +27,7 @@ def write_status(status: Status) -> Sheet:
     sheet.field("Why", one_line(status.why, MESSAGE) if status.branch and status.state != "blocked" else "")
     sheet.field("Now", *_now(status), cut=True)
     sheet.field("Best", (marked_progress(status), "bold" if status.counts["kept"] else ""))
+    sheet.field("Unproven", unproven(status), cut=True)
     sheet.field("Evidence", *_evidence(status))
     sheet.field("Weakness", *((weakness, "yellow") for weakness in status.weaknesses))
     sheet.field("Outcomes", tally(status.counts))
@@ -76,6 +77,15 @@ def progress(status: Status) -> str:
 def marked_progress(status: Status) -> str:
     """Say how much better the best is, and what that figure rests on."""
     return progress(status) + (_BASES.get(status.progress.basis, "") if status.progress else "")
+
+
+def unproven(status: Status) -> str:
+    """Name the changes that looked better, and wait for a proof."""
+    if not (ids := status.near_misses):
+        return ""
+    changes = counted(len(ids), "promising change")
+    when = "in a bundle" if status.state in ALIVE else "when the run goes on"
+    return f"{changes}, to be proven {when}: {', '.join(f'#{id}' for id in ids)}"
 
 
 def set_up(status: Status) -> str:

@@ -78,6 +78,7 @@ class Status(Standing):
     sandbox: str
     noise: float | None
     pairing: Timing | None  # None unless times are compared in pairs
+    near_misses: tuple[int, ...]  # the experiments that looked better, and wait for a bundle to prove them
     verified: tuple[Verified, ...]  # of the present best only
     unverified: str | None  # why the latest verification broke off
     weaknesses: tuple[str, ...]
@@ -121,6 +122,7 @@ def status_of(project: Project, store: Store, run: RunRow) -> Status:
         sandbox=run.sandbox,
         noise=run.noise,
         pairing=run.timing,
+        near_misses=tuple(run.near_misses),
         verified=checks,
         unverified=run.warnings.get("verify"),
         weaknesses=tuple(run.weaknesses.values()),

@@ -1,0 +1,88 @@
+"""Measures a candidate and its incumbent for as long as the judge asks for more."""
+
+from ratchet.evaluation.slot import Slot
+from ratchet.experiment.measurer import TrialMeasurer
+from ratchet.experiment.paired import PairedTrial
+from ratchet.experiment.results import Candidate, Comparison
+from ratchet.judge import Action, Rule, Verdict
+from ratchet.records import Failure, Purpose
+from ratchet.runtime.branch import Version
+from ratchet.runtime.scheduler import Scheduler
+
+
+class Comparer:
+    """Compares the candidates of one experiment, one tree at a time. The checks run once on each tree."""
+
+    def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
+        self.tree: str | None = None  # the one that is being measured
+        self.may_stop_early = True  # whether to stop measuring a promising candidate once the best has moved
+        self._measurer, self._scheduler = measurer, scheduler
+        self._activity, self._branch = measurer.activity, measurer.branch
+        self._ledger = measurer.evaluator.ledger
+        self._paired = PairedTrial(self._activity, measurer.evaluator, self._branch, scheduler)
+        self._checks_have_run = False
+
+    def switch_to(self, candidate: Candidate, *, forget_earlier_values: bool = False) -> None:
+        """Make the candidate's tree the one that is being measured, unless it is that already."""
+        if candidate.version.commit.tree != self.tree:
+            self.discard_values()
+            self.tree, self._checks_have_run = candidate.version.commit.tree, False
+            if forget_earlier_values:
+                self._ledger.forget(self.tree)
+
+    def discard_values(self) -> None:
+        """Have the judge forget the tree that was being measured, unless something else still needs its values."""
+        self._measurer.near_misses.forget_values(self.tree, finished_experiment=self._activity.experiment)
+
+    def measure(self, candidate: Candidate, slot: Slot, seed: int | None = None) -> Failure | None:
+        """Measure the candidate once, and return its failure if it has one."""
+        checks, self._checks_have_run = not self._checks_have_run, True
+        return self._measurer.measure_candidate(candidate, slot, seed, checks=checks)
+
+    def drift_check_due(self, incumbent: Version, slot: Slot, rule: Rule) -> bool:
+        """Check whether old values of the incumbent are about to be used, and may be out of date."""
+        with self._ledger.evidence() as evidence:
+            uses_old_values = rule.looks_first or rule.greedy or evidence.noise.exact
+            due = evidence.drift_check_due(incumbent.commit.tree, slot.name)
+        return uses_old_values and due and not self._paired.applies()
+
+    def compare(
+        self, candidate: Candidate, incumbent: Version, slot: Slot, rule: Rule
+    ) -> Comparison | Failure:
+        """Ask the judge what to measure next, and measure that, until it has a verdict."""
+        if self._paired.applies():
+            return self._paired.compare(
+                candidate,
+                incumbent,
+                slot,
+                rule,
+                measure_alone=lambda: self.measure(candidate, slot),
+                may_stop_early=self.may_stop_early,
+            )
+        with self._ledger.evidence() as evidence:
+            since = evidence.tick
+        while True:
+            with self._ledger.evidence() as evidence:
+                verdict = evidence.judge(
+                    candidate.version.commit.tree, incumbent.commit.tree, slot.name, rule, since
+                )
+            if comparison := self._final_comparison(candidate, verdict):
+                return comparison
+            if verdict.gain:
+                self._scheduler.note_gain(self._activity, verdict.gain.amount)
+            if verdict.action is Action.MEASURE_INCUMBENT:
+                self._measurer.measure_incumbent(incumbent, slot, Purpose.INCUMBENT, verdict.seed)
+            elif failure := self.measure(candidate, slot, verdict.seed):
+                return failure
+
+    def _final_comparison(self, candidate: Candidate, verdict: Verdict) -> Comparison | None:
+        """Return the comparison if there is no point in measuring on, and None otherwise."""
+        if verdict.value is None or verdict.gain is None:
+            return None
+        decided = verdict.action in (Action.KEEP, Action.DISCARD)
+        # Once the best has moved, a promising candidate has to be measured on the new one anyway.
+        outdated = candidate.parent is not self._branch.best and verdict.gain.amount > 0
+        if not decided and not (outdated and self.may_stop_early):
+            return None
+        better, proven = verdict.action is not Action.DISCARD, verdict.action is Action.KEEP
+        return Comparison(verdict.value, verdict.gain, better, proven, verdict.near_miss)
