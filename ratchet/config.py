@@ -303,6 +303,10 @@ class Settings(Section):
                 )
         return self
 
+    def tells_of_holdout(self, text: str) -> bool:
+        """Check whether a command or a file may say what the holdout is, and so must be kept from agents."""
+        return self.evaluate.holdout and "holdout" in text.lower()
+
     @property
     def sealed(self) -> bool:
         """Return whether the metric comes from a scorer or from ratchet, and not from what a candidate

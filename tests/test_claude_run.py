@@ -190,6 +190,13 @@ def test_a_sceptic_that_ran_out_of_steps_is_not_asked_blindly(lab, cast):
     assert "unreviewed" in lab.run(1)[1]["reason"] and cast.turns(1)["sceptic"] == 2
 
 
+def test_a_sceptic_that_answered_in_prose_is_not_asked_blindly(lab, cast):
+    cast.play(
+        1, proposer=put("A", 90), sceptic=lambda r: "I have yet to read it." if r.tools else {"findings": []}
+    )
+    assert "unreviewed" in lab.run(1)[1]["reason"] and cast.turns(1)["sceptic"] == 2
+
+
 def test_an_empty_change_tells_what_was_said_and_what_failed(lab, cast):
     cast.play(1, proposer=(call("edit", path="program.md", delete=True), "Hm.\nI may not edit that."))
     reason = lab.run(1)[1]["reason"]

@@ -1,5 +1,6 @@
 """A coding CLI's private home: what it is given, and how a refreshed login gets back to the user."""
 
+import errno
 import json
 import os
 import tomllib
@@ -215,3 +216,47 @@ def test_a_step_cannot_read_a_login_that_was_moved(tmp_path, user, monkeypatch, 
     monkeypatch.setenv(variable, str(tmp_path / "moved"))
     login = put(tmp_path / "moved" / name, OLD)
     assert access(rules(Policy(tmp_path / "copy", None)), str(login)) == "deny"
+
+
+def test_a_login_that_cannot_be_replaced_is_written_in_place_or_else_blocks(tmp_path, login, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    monkeypatch.setattr(os, "replace", refuse)
+    with PrivateHome(tmp_path / "a", Logins()) as home:
+        put(furnish(home), NEW)
+    assert get(login) == NEW
+    monkeypatch.setattr("ratchet.agents.clis.logins._write_in_place", refuse)
+    with pytest.raises(Blocked, match="could not be saved"), PrivateHome(tmp_path / "a", Logins()) as home:
+        put(furnish(home), OLD)
+    assert get(login) == NEW and not home.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("expiry", "saved"), [({}, False), ({"expiresAt": 4}, False), ({"expiresAt": 6}, True)]
+)
+def test_a_login_that_a_check_made_up_is_not_saved(tmp_path, user, expiry, saved):
+    old, new = {"accessToken": "real", "expiresAt": 5}, {"accessToken": "test", **expiry}
+    login = put(user / ".claude/.credentials.json", {"claudeAiOauth": old})
+    with PrivateHome(tmp_path / "a", Logins()) as home:
+        furnish(home, "claude-code")
+        put(home.path / login.name, {"claudeAiOauth": new})
+    assert get(login)["claudeAiOauth"] == (new if saved else old)
+
+
+def test_a_replaced_login_excuses_only_the_launch_that_met_it(tmp_path, login):
+    with PrivateHome(tmp_path / "a", Logins()) as home:
+        furnish(home)
+        put(login, NEW)
+        home.share_logins()
+        assert home.login_was_replaced
+        home.begin_launch()
+        assert not home.login_was_replaced
+
+
+def test_a_file_that_the_user_denies_is_not_made_readable(tmp_path, user):
+    put(user / ".claude/history.jsonl", "private")
+    put(user / ".claude/settings.json", {"permissions": {"deny": ["Read(~/.claude/history.jsonl)"]}})
+    with PrivateHome(tmp_path / "a", Logins()) as home:
+        furnish(home, "claude-code")
+    assert user / ".claude/history.jsonl" not in home.readable

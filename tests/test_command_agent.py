@@ -17,7 +17,7 @@ from ratchet.agents.choice import choose
 from ratchet.agents.clis.preset import Finished, Started
 from ratchet.agents.clis.watcher import Watcher
 from ratchet.agents.failures import seconds_until_reset
-from ratchet.errors import Blocked, Cancelled, Exhausted, SetupError
+from ratchet.errors import Blocked, Cancelled, Exhausted, Outage, SetupError
 from tests.model_server import safe_environment, set_environment
 from tests.workspaces import AgentContext, Workspace, settings, task
 
@@ -132,6 +132,10 @@ def test_the_fourth_failure_blocks_with_the_output(work, workspace):
     [
         ("no-such-program", "could not be started.*127"),
         ("./score.py", "could not be started.*126"),
+        (
+            prints(claude("enforced_spend_limit_reached", is_error=True, api_error_status=429), code=1),
+            "no credit",
+        ),
         (prints(claude("Credit balance is too low", is_error=True), code=1), "no credit"),
     ],
 )
@@ -373,3 +377,28 @@ def test_an_edit_through_the_shell_is_an_edit(workspace, context):
             (workspace.path / "play/a.py").write_text("x = 2\n")
         watcher.see(Finished(str(n), "all of the 25 tests have passed" if command == "test" else "", False))
     assert "called shell 2 times" in watcher.ended
+
+
+def test_a_presets_checks_get_the_variables_of_a_step_and_leave_no_product(work, workspace):
+    check = 'echo "$MODE $RATCHET_SEED ${MY_TOKEN:-none}" | tee product "$RATCHET_OUT/out" > play/seen'
+    runs_it = f"grep '^sh .*step-1' | sh; {prints(claude())}"
+    checks, env = [check, "./check --holdout-seed 777"], {"MODE": "it's quick", "MY_TOKEN": "forty-two"}
+    work(runs_it, preset="claude-code", evaluate={"checks": checks, "env": env, "holdout": True})
+    assert workspace.read("play/seen") == b"it's quick 0 none\n" and not (workspace.path / "product").exists()
+    assert "step-2" not in workspace.launches[0].prompt
+
+
+def test_exit_code_75_is_waited_out_whatever_was_printed(work, context):
+    work(prints("could not load the credentials: the vault timed out", code=75), "true")
+    assert len(context.outages) == 1
+
+
+def test_a_launch_that_was_lost_is_retried_from_clean_files(work, workspace, monkeypatch):
+    def lose_the_first(launch):
+        (workspace.path / "play/a.py").write_text("half an edit")
+        monkeypatch.undo()
+        raise Outage("its supervisor was killed")
+
+    monkeypatch.setattr(workspace, "launch", lose_the_first)
+    work("true")
+    assert workspace.read() == b"x = 1\ny = 2\n"

@@ -103,6 +103,15 @@ def test_only_the_copy_and_the_writable_paths_change(workspace):
 
 
 @confined
+def test_a_read_only_copy_cannot_be_changed(workspace):
+    put(workspace.copy / "file")
+    workspace.add(read_only=True)
+    workspace.run(f"echo x > file; echo x > new; echo x > '{workspace.out}/allowed'")
+    assert (workspace.copy / "file").read_text() == "secret" and not (workspace.copy / "new").exists()
+    assert (workspace.out / "allowed").exists()
+
+
+@confined
 def test_answers_history_and_other_slots_cannot_be_read_or_listed(workspace):
     folders = ("answers", ".git/objects", "runs", "runs/work/1/copy", ".")
     for path in [put(workspace.checkout / folder / "label.txt") for folder in folders]:

@@ -353,18 +353,26 @@ def test_a_lack_of_money_leaves_room_to_think(work, server, context):
         work(["ok"], agent={"price": PRICE})
 
 
+HALVING = [64000, 32000, 16000]
+
+
 @pytest.mark.parametrize(
-    "refusal",
+    ("status", "refusal", "second_turn"),
     [
-        "max_tokens: 64000 > 20000, which is the maximum allowed number of output tokens",
-        "This model's maximum context length is 20000 tokens (900 in the messages, 64000 in the completion)",
+        (400, "max_tokens: 64000 > 20000, which is the maximum allowed number of output tokens", [16000]),
+        (400, "The maximum context length is 20000 (900 in the messages, 64000 in the completion)", HALVING),
+        (400, "input length and `max_tokens` exceed context limit: 180000 + 64000 > 200000", HALVING),
+        (429, "Request too large for the model. The input or output tokens must be reduced", HALVING),
     ],
 )
-def test_a_model_with_a_shorter_limit_is_asked_for_less_from_then_on(server, workspace, context, refusal):
-    server.script = lambda request: m.bad_request(refusal) if request.body["max_tokens"] > 20000 else "ok"
+def test_a_models_limit_is_remembered_and_a_conversations_is_not(
+    server, workspace, context, status, refusal, second_turn
+):
+    error = m.Error(status, "invalid_request_error", refusal)
+    server.script = lambda request: error if request.body["max_tokens"] > 20000 else "ok"
     agent = choose(settings(agent={"kind": server.kind})).agent
     assert [agent.work(task(), workspace, context).text for _ in range(2)] == ["ok", "ok"]
-    assert [request.body["max_tokens"] for request in server.requests] == [64000, 32000, 16000, 16000]
+    assert [request.body["max_tokens"] for request in server.requests] == [*HALVING, *second_turn]
     assert getattr(server, "redirected", 1) == 1
     server.script = lambda request: m.bad_request(refusal)
     with pytest.raises(Blocked, match="does not fit"):

@@ -10,7 +10,7 @@ from ratchet.agents.base import Exit, Task
 from ratchet.cancel import Cancel
 from ratchet.config import validate
 from ratchet.errors import Exhausted, Outage
-from ratchet.records import Brief, Call, Event
+from ratchet.records import Brief, Call, Edit, Event, File
 
 ALL_TOOLS = frozenset({"view", "search", "edit", "build", "checks"})
 
@@ -48,6 +48,11 @@ class Workspace:
 
     def files(self):
         return list(self._files)
+
+    def change(self):
+        """Only the new files."""
+        found = (path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file())
+        return tuple(Edit(name, None, File(self.read(name))) for name in found if name not in self._files)
 
     def editable_files(self):
         return [name for name in self._files if self.may_edit(name)]

@@ -35,6 +35,7 @@ class _Work:
     workspace: Workspace
     context: AgentContext
     costs: list[float | None] = field(default_factory=list)
+    attempts: int = 0
     strange_failures: int = 0
 
 
@@ -61,8 +62,9 @@ class Command:
 
     def _attempt(self, work: _Work) -> Ending | None:
         """Try the whole turn once, on clean files. Return None if it should soon be tried again."""
-        if work.costs:
+        if work.attempts:
             work.workspace.reset()
+        work.attempts += 1
         launch, turn = partial(self._launch, work), (self._settings, self._models, work.task, work.workspace)
         if self._preset:
             ending = CliTurn(*turn, work.context, self._preset).run(launch, self._logins)

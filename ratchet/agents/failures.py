@@ -29,7 +29,7 @@ _OUTAGE = re.compile(
 )
 _NO_CREDIT = re.compile(
     r"credit balance is too low|insufficient_quota|quota exceeded\. check your plan|requires billing"
-    r"|specified .{0,20}API usage limits",
+    r"|specified .{0,20}API usage limits|spend.limit|billing_hard_limit",
     re.IGNORECASE,
 )
 _NO_LOGIN = re.compile(
@@ -65,15 +65,16 @@ def recognise(exit: Exit, report: Report) -> Outage | Refusal | None:
     lines, status = _error_lines(exit, report), report.status or 0
     if exit.code in CANNOT_START:
         return Refusal.CANNOT_START
+    if exit.code == TRY_LATER:
+        return _outage(next(filter(_OUTAGE.search, lines), f"try later (exit code {TRY_LATER})"), report)
     if status == 402 or any(map(_NO_CREDIT.search, lines)):
         return Refusal.NO_CREDIT
     if status in (408, 409, 429) or status >= 500:
         return _outage(report.error or str(status), report)
     if status in (401, 403) or any(map(_NO_LOGIN.search, lines)):
         return Refusal.NO_LOGIN
-    if line := next(filter(_OUTAGE.search, lines), None):
-        return _outage(line, report)
-    return Outage(f"the agent's command exited with {TRY_LATER}") if exit.code == TRY_LATER else None
+    line = next(filter(_OUTAGE.search, lines), None)
+    return _outage(line, report) if line else None
 
 
 def last_words(exit: Exit, report: Report) -> str:

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 
 import httpx2
 
-from ratchet.agents.apis.errors import TooManyTokens
+from ratchet.agents.apis.errors import NoRoomForAnswer, TooManyTokens
 from ratchet.agents.apis.model import Answer, Model
 from ratchet.agents.base import AgentContext
 from ratchet.agents.models import Tokens
@@ -36,6 +36,7 @@ class Service:
     def __init__(self, model: Model, endpoint: Endpoint, role: str, context: AgentContext) -> None:
         self._model, self._endpoint, self._role, self._context = model, endpoint, role, context
         self._costs: list[float | None] = []
+        self._room = endpoint.max_tokens  # for an answer in this conversation
 
     @property
     def usd(self) -> float | None:
@@ -48,10 +49,12 @@ class Service:
             max_tokens = self._affordable_tokens(input_bound)
             try:
                 return self._ask_once(input_bound, max_tokens, seconds)
-            except TooManyTokens:
+            except TooManyTokens as error:
                 if max_tokens <= USEFUL_TOKENS:
                     raise
-                self._endpoint.max_tokens = max(USEFUL_TOKENS, max_tokens // 2)
+                self._room = max(USEFUL_TOKENS, max_tokens // 2)
+                if not isinstance(error, NoRoomForAnswer):
+                    self._endpoint.max_tokens = self._room
 
     def _ask_once(self, input_bound: int, max_tokens: int, seconds: float) -> Answer:
         self._context.cancel.check()
@@ -71,7 +74,7 @@ class Service:
 
     def _affordable_tokens(self, input_bound: int) -> int:
         """Return `max_tokens`, lowered until the dollars left cover it, but leaving room to think."""
-        max_tokens, left = self._endpoint.max_tokens, self._context.usd_left()
+        max_tokens, left = min(self._endpoint.max_tokens, self._room), self._context.usd_left()
         least = max(USEFUL_TOKENS, max_tokens // _LEAST_SHARE)
         while left is not None and max_tokens > least and self._worst_cost(input_bound, max_tokens) > left:
             max_tokens = max(least, max_tokens * 4 // 5)

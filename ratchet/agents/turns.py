@@ -21,6 +21,8 @@ from ratchet.agents.models import Models
 from ratchet.agents.profiling import profile_command
 from ratchet.config import Settings
 from ratchet.records import ToolUse
+from ratchet.repo.files import remove
+from ratchet.sandbox.variables import is_withheld
 
 _SIMPLE_COMMAND = re.compile(r"[\w./][\w./:+-]*( [\w./:=+-]+)*")
 _GUARDS = (
@@ -128,6 +130,8 @@ class CliTurn(_Turn):
             if (first.exit.stopped or first.report.out_of_steps) and (session := first.report.session):
                 last = replace(launch, prompt=guards.SUM_UP if stalled else guards.LAST_REPLY, read_only=True)
                 text = self._final_answer(launcher, partial(self._start, home, job, last, None, session))
+        if job.commands:
+            self._remove_build_products()
         if text and not stalled and "edit" not in task.tools and not first.exit.timed_out:
             ended = "done"  # its answer is all of its work
         return Ending(text, ended, steps, stalled, tuple(watcher.guard.uses))
@@ -135,7 +139,8 @@ class CliTurn(_Turn):
     def _prepare(self, home: PrivateHome) -> tuple[Job, Launch]:
         """Furnish the private home, and describe the turn's launches but for their command lines."""
         task, launch = self.task, self._launch_of("")
-        commands = [_as_one_command(command, home, n) for n, command in enumerate(self._shell_commands(), 1)]
+        steps = (*self._build_and_checks(), *filter(None, [self._profile_command()]))
+        commands = [_as_one_command(command, home, n) for n, command in enumerate(steps, 1)]
         model, effort = self.models.pick(task), self.models.effort_for(task)
         job = Job(task, model, effort, commands, launch.readable, self.workspace.confined)
         self.preset.furnish(home, job)
@@ -149,7 +154,7 @@ class CliTurn(_Turn):
         return job, replace(
             launch,
             prompt=prompt,
-            env={**launch.env, **home.env},
+            env={**launch.env, **home.env, **(_step_variables(home) if commands else {})},
             home=(home.path,),
             secrets=tuple(home.secrets),
             readable=(*launch.readable, *home.readable),
@@ -167,6 +172,7 @@ class CliTurn(_Turn):
     ) -> Launched:
         """Launch the CLI and read it as it prints. Without a watcher, its first tool call stops it."""
         reader = self.preset.reader(home.path)
+        home.begin_launch()
 
         def goes_on(line: str) -> bool:
             home.share_logins()
@@ -187,15 +193,32 @@ class CliTurn(_Turn):
         last = self.context.retry(lambda: launcher(start))
         return "" if has_failed(last.exit, last.report) else last.report.text
 
-    def _shell_commands(self) -> list[str]:
-        """Return the build, check and profile commands that the task may run."""
+    def _build_and_checks(self) -> list[str]:
+        """Return those that the task may run, each after the variables of a step that it may need."""
         steps, tools = self.settings.evaluate, self.task.tools
         build = [steps.build] if steps.build and tools & {"build", "checks"} else []
-        checks = steps.checks if "checks" in tools else []
-        return [*build, *checks, *filter(None, [self._profile_command()])]
+        commands = [*build, *(steps.checks if "checks" in tools else [])]
+        exports = [
+            f"export {name}={shlex.quote(v)}" for name, v in steps.env.items() if not is_withheld(name)
+        ]
+        exports = [line for line in exports if not self.settings.tells_of_holdout(line)]
+        return ["\n".join((*exports, one)) for one in commands if not self.settings.tells_of_holdout(one)]
+
+    def _remove_build_products(self) -> None:
+        """Delete the new files outside `editable`, which the build and the checks may have left in the workspace."""
+        workspace = self.workspace
+        while left := [e.path for e in workspace.change() if not (e.before or workspace.may_edit(e.path))]:
+            for path in left:
+                remove(workspace.path / path)
 
     def _profile_command(self) -> str | None:
         return profile_command(self.settings) if "profile" in self.task.tools else None
+
+
+def _step_variables(home: PrivateHome) -> dict[str, str]:
+    """Return the variables that ratchet gives every step. The CLI's shell passes them on."""
+    (out := home.path / "step-outputs").mkdir()
+    return {"RATCHET_OUT": str(out), "RATCHET_SEED": "0", "RATCHET_SPLIT": "validation"}
 
 
 def _as_one_command(command: str, home: PrivateHome, number: int) -> str:

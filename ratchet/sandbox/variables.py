@@ -60,7 +60,7 @@ def environment(
     env = {
         name: value if name in secrets or "://" not in value else _SECRET_IN_URL.sub("", value)
         for name, value in os.environ.items()
-        if name in secrets or not _is_withheld(name)
+        if name in secrets or not is_withheld(name)
     }
     env.pop("OLDPWD", None)
     env["PWD"] = str(workdir)
@@ -88,7 +88,8 @@ def cache_environment(lasting: Path, private: Path) -> dict[str, str]:
 
 
 @functools.cache
-def _is_withheld(name: str) -> bool:
+def is_withheld(name: str) -> bool:
+    """Checks whether a variable looks like a key, or aims git at a repository."""
     return bool(_SECRET.search(name) or _GIT.match(name))
 
 

@@ -157,8 +157,8 @@ class RoleRunner:
     def ask(self, role: Role[A], *material: str, start: Change = (), paths: Paths = None) -> TurnResult[A]:
         """Run a role that has a typed answer.
 
-        After an unusable answer it is asked once more, in one step and without tools. A reviewer whose turn was
-        cut short starts afresh instead, since without what it had read it would judge blindly.
+        After an unusable answer it is asked once more, in one step and without tools. A reviewer starts afresh
+        instead, since without what it had read it would judge blindly.
         """
         role = replace(self.setup.roles[role.name], paths=paths)
         result = self._run_role(role, material, start)
@@ -168,8 +168,7 @@ class RoleRunner:
             last_reply = data_section(
                 "Your last reply, which had no usable answer", result.turn.answer[-4000:] or "(nothing)"
             )
-            afresh = role.reviews and result.turn.ended != "done"
-            again = role if afresh else replace(role, tools=frozenset(), steps=1)
+            again = role if role.reviews else replace(role, tools=frozenset(), steps=1)
             result = self._run_role(again, (*material, last_reply), result.change)
         if result.answer is None:
             self.note("team", f"The {role.name} gave no usable answer{result.early_end_note}.")

@@ -158,7 +158,7 @@ def test_a_stopped_cli_answers_from_what_it_has_read(lab, serve, launches, prese
             CLEAN if "A=90" in request.results[0] and "Lower the loss" in request.results[1] else Say("Blind")
         )
 
-    serve(preset, script)
+    service = serve(preset, script)
     lab.configure(team={"roles": {"sceptic": {"steps": 2}}})
     log, traced = lab.run(1), turns(lab, 1)
     assert (log[1]["outcome"], log[1]["hypothesis"], len(launches)) == ("kept", "a lower A, in circles", 4)
@@ -170,6 +170,8 @@ def test_a_stopped_cli_answers_from_what_it_has_read(lab, serve, launches, prese
     if preset != "claude-code":  # whose output is estimated; the others may miss their last request
         calls = lab.json("show", 1, "--trace")["calls"]
         assert sum(call["output_tokens"] for call in calls if call["role"] == "proposer") >= 4 * 20
+        assert all(call["output_tokens"] for call in calls)  # a stopped launch pays for itself
+        assert sum(call["output_tokens"] for call in calls) <= 20 * len(service.requests)
     launches.record(preset, in_circles=0, summing_up=1, out_of_steps=2, last_answer=3)
 
 

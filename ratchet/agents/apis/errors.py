@@ -27,6 +27,10 @@ class TooManyTokens(TooLong):
     """The model cannot give as long an answer as the request allows it."""
 
 
+class NoRoomForAnswer(TooManyTokens):
+    """This conversation leaves less room than the request allows for the answer. A shorter one may leave more."""
+
+
 class OtherProtocol(Blocked):
     """The service offers this model's tools only through another of its protocols."""
 
@@ -60,8 +64,11 @@ def classify(error: ServiceError, model: str, key_variable: str) -> Outage | Blo
             f"The service does not know {model}: {said}. "
             "Check `agent.model`, `agent.cheap_model`, the models in `team.roles`, and `agent.base_url`."
         )
-    if status in (400, 422) and _TOO_MANY_TOKENS.search(said):
-        return TooManyTokens(
+    if (status in (400, 422) and _TOO_MANY_TOKENS.search(said)) or (
+        status == 429 and "Request too large" in said
+    ):
+        kind = NoRoomForAnswer if status == 429 or _TOO_LONG.search(said) else TooManyTokens
+        return kind(
             f"The request does not fit {model}: {said}. Lower `agent.max_tokens`, or change `agent.model`."
         )
     if status == 413 or (status != 429 and _TOO_LONG.search(everything)):

@@ -52,7 +52,7 @@ class ClaudeCode:
         state = user_folder("CLAUDE_CONFIG_DIR", "~") / ".claude.json"
         home.write(".claude.json", json.dumps(read_settings(state, without=("projects", "mcpServers"))))
         home.lend_login(folder / ".credentials.json", ".credentials.json", refreshed=["claudeAiOauth"])
-        home.allow_needed_files(folder, self.program, settings)
+        home.allow_needed_files(folder, self.program, settings | {"permissions": None})  # those only deny
         home.pass_on(*_SECRETS)
         for switch, cloud in _CLOUD_BY_SWITCH.items():
             if is_on(lookup(settings, "env", switch) or os.environ.get(switch)):

@@ -1,7 +1,9 @@
 """Describes Codex."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,11 +68,12 @@ class Codex:
         ]
 
     def reader(self, home: Path) -> "_Reader":
-        return _Reader()
+        return _Reader(home)
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, home: Path) -> None:
+        self._home, self._counted = home, _saved_usage(home)  # that of an earlier launch
         self._end: Mapping[str, Any] = {}  # the latest event that says how the turn stands
         self._text = ""
         self._session: str | None = None
@@ -99,13 +102,31 @@ class _Reader:
         if self._end.get("type") != "turn.completed":
             error = str(lookup(self._end, "error", "message") or self._end.get("message") or NO_RESULT)
             status = re.search(r"\bstatus:? (\d{3})\b", error)
-            # The launch that takes up a stopped one counts the tokens of both.
-            tokens = Tokens() if exit.stopped else None
+            usage = _saved_usage(self._home)
+            tokens = self._new_tokens(usage) if usage or exit.stopped else None
             return Report("", error, int(status[1]) if status else None, tokens=tokens, session=self._session)
-        names = ("input", "output", "cached_input", "cache_write_input")
-        total, output, read, written = (count(self._end, "usage", f"{name}_tokens") for name in names)
-        tokens = Tokens(total - read - written, output, read, written) if self._end.get("usage") else None
-        return Report(self._text, tokens=tokens, session=self._session)
+        usage = self._end.get("usage")
+        return Report(self._text, tokens=self._new_tokens(usage) if usage else None, session=self._session)
+
+    def _new_tokens(self, usage: object) -> Tokens:
+        """Return this launch's share of a usage, which counts the whole conversation."""
+        total, output, read, written = (
+            max(count(usage, f"{name}_tokens") - count(self._counted, f"{name}_tokens"), 0)
+            for name in ("input", "output", "cached_input", "cache_write_input")
+        )
+        return Tokens(total - read - written, output, read, written)
+
+
+def _saved_usage(home: Path) -> object:
+    """Return the tokens so far from the session that it saves as it goes, or None if that has none."""
+    usage = None
+    for path in home.glob("sessions/**/*.jsonl"):
+        if path.is_file() and not path.is_symlink():
+            with suppress(OSError), path.open(encoding="utf-8", errors="replace") as lines:
+                for line in filter(lambda line: '"total_token_usage"' in line, lines):
+                    with suppress(ValueError):
+                        usage = lookup(json.loads(line), "payload", "info", "total_token_usage") or usage
+    return usage
 
 
 def _started(id: str, item: Mapping[str, Any]) -> Started:

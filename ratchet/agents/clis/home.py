@@ -45,8 +45,16 @@ class PrivateHome:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._logins.take_back(self._lent)
-        remove(self.path)
+        try:
+            self._logins.take_back(self._lent)
+        finally:
+            remove(self.path)
+
+    def begin_launch(self) -> None:
+        """Bring the logins up to date, and forget that they were replaced before this launch."""
+        self._logins.share()
+        for login in self._lent:
+            login.replaced = False
 
     def share_logins(self) -> None:
         """Save a login that the CLI has refreshed, and pass on one that was refreshed elsewhere."""
@@ -54,7 +62,7 @@ class PrivateHome:
 
     @property
     def login_was_replaced(self) -> bool:
-        """Check whether the login was refreshed elsewhere during the turn, which spoils the one it began with."""
+        """Check whether the login was refreshed elsewhere during the launch, which spoils the one it began with."""
         return any(login.replaced for login in self._lent)
 
     def write(self, name: str, text: str) -> Path:

@@ -15,7 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ratchet.errors import Blocked
+
 _LARGEST_BYTES = 2**20
+_EXPIRY_KEYS = ("expiresAt", "expiry_date")
 
 
 @dataclass(eq=False)
@@ -27,6 +30,7 @@ class Login:
     refreshed: Collection[str]  # the keys that a refresh changes
     agreed: dict[str, Any]  # what both files held when they were last alike
     replaced: bool = False  # the copy was overwritten with a login from elsewhere
+    unsaved: OSError | None = None  # why its refresh could not be written to the user's file
 
 
 class Logins:
@@ -46,17 +50,29 @@ class Logins:
         return login
 
     def take_back(self, logins: Sequence[Login]) -> None:
+        """Stop following these copies. Raises Blocked if a refresh is lost with them."""
         self.share()
         with self._lock:
             self._lent = [login for login in self._lent if login not in logins]
+        for login in logins:
+            if login.unsaved:
+                raise Blocked(
+                    f"The CLI refreshed its login, which could not be saved to {login.original} ({login.unsaved}). "
+                    "Make that file writable, log in again if the CLI asks for it, and run again."
+                )
 
     def share(self) -> None:
         """Save each refreshed copy, and then bring all copies up to date. What fails is tried again next time."""
         with self._lock:
-            for step in (_save, _update):
-                for login in self._lent:
-                    with suppress(OSError):
-                        step(login)
+            for login in self._lent:
+                try:
+                    _save(login)
+                    login.unsaved = None
+                except OSError as error:
+                    login.unsaved = error
+            for login in self._lent:
+                with suppress(OSError):
+                    _update(login)
 
 
 def _save(login: Login) -> None:
@@ -68,7 +84,10 @@ def _save(login: Login) -> None:
     with _locked(login.original.parent):
         theirs = _read(login.original)
         if theirs and all(theirs.get(key) == agreed.get(key) for key in changes):
-            _write(login.original, theirs | changes)
+            try:
+                _write(login.original, theirs | changes)
+            except OSError:  # a file that is mounted by itself, as in a container, cannot be replaced
+                _write_in_place(login.original, theirs | changes)
             login.agreed = agreed | changes
 
 
@@ -81,9 +100,14 @@ def _update(login: Login) -> None:
 
 
 def _is_refresh(old: dict[str, Any], new: object) -> bool:
-    """Check that no token is gone or empty, as after a refresh that failed, and that the account is the same."""
+    """Check that no token is gone or empty, that the account is the same, and that the login ends no earlier."""
     if not isinstance(new, dict) or new.get("account_id") != old.get("account_id"):
         return False
+    for key in _EXPIRY_KEYS:
+        if isinstance(old.get(key), int | float) and not (
+            isinstance(new.get(key), int | float) and new[key] >= old[key]
+        ):
+            return False
     return all(
         _is_refresh(value, new.get(key))
         if isinstance(value, dict)
@@ -118,6 +142,14 @@ def _write(path: Path, login: dict[str, Any]) -> None:
         os.replace(name, path)
     finally:
         Path(name).unlink(missing_ok=True)
+
+
+def _write_in_place(path: Path, login: dict[str, Any]) -> None:
+    """Write over the file's content. It is not emptied first, so that a full disk leaves it its room."""
+    with path.open("r+", encoding="utf-8") as file:
+        file.write(json.dumps(login))
+        file.truncate()
+        os.fsync(file.fileno())
 
 
 @contextmanager
