@@ -1,7 +1,9 @@
 """The `ratchet` command itself, and the options that its commands share."""
 
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,3 +68,14 @@ def with_repo(command: Callable[..., None]) -> Callable[..., None]:
         command(Repo(project), **options)
 
     return wrapper
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Keep the garbage collector away from what the block imports, which lives to the end and is slow to search."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,15 +1,14 @@
 """Commands that only read: status, log, show, runs, stats, inbox, report and ui."""
 
-import gc
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from ratchet.cli.group import json_option, main, run_option, with_repo
+from ratchet.cli.group import importing, json_option, main, run_option, with_repo
 
 if TYPE_CHECKING:
     from ratchet.api import Repo
@@ -19,17 +18,6 @@ Value = TypeVar("Value")
 
 # Spelled out so that `--help` need not import the records.
 OUTCOMES = ("baseline", "kept", "discarded", "crashed", "rejected", "interrupted", "running", "waiting")
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """What imports make lives to the end. Searching it for garbage, then and at exit, takes longer than the queries."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _print(value: Value, write: Callable[[Value], "Sheet"], as_json: bool) -> None:
@@ -48,7 +36,7 @@ def _print(value: Value, write: Callable[[Value], "Sheet"], as_json: bool) -> No
 @with_repo
 def status(repo: "Repo", watch: bool, run_name: str | None, as_json: bool) -> None:
     """Show how the run stands, and whether it needs you."""
-    with _uncollected():
+    with importing():
         from ratchet.views import screen
 
     if watch and as_json:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ratchet.cli.group import json_option, main, run_option, with_project
+from ratchet.cli.group import importing, json_option, main, run_option, with_project
 from ratchet.errors import Blocked, RatchetError
 
 if TYPE_CHECKING:
@@ -65,12 +65,13 @@ def run(
     began = time.monotonic()
     started = detaching.detach(lambda: project.daemon_log) if detach else lambda: None
 
-    from ratchet.daemon import daemon as running
-    from ratchet.daemon.options import RunOptions
-    from ratchet.runtime.budget import Limits
-    from ratchet.views.closing import write_ending
-    from ratchet.views.live import Live
-    from ratchet.views.status import read_status
+    with importing():
+        from ratchet.daemon import daemon as running
+        from ratchet.daemon.options import RunOptions
+        from ratchet.runtime.budget import Limits
+        from ratchet.views.closing import write_ending
+        from ratchet.views.live import Live
+        from ratchet.views.status import read_status
 
     options = RunOptions(Limits(experiments, seconds, until, usd), no_limit, agent, new, name)
     with Live(animated=not detach) as listener:

@@ -21,9 +21,9 @@ class RunGuards:
     def stuck(self) -> str | None:
         """Say why the run needs a person, if its latest experiments have all come to nothing."""
         most_idle = self.settings.value.guards.idle_experiments
-        if not any(row.value is None for row in self._latest(1)):
+        latest = self.store.experiments_with_ids(self.run, self.store.finished_ids(self.run, JUDGED, 1))
+        if not any(row.value is None for row in latest) or not (rows := self._latest(2 * most_idle)):
             return None
-        rows = self._latest(2 * most_idle)
         last = rows[-1]
         if len(rows) >= most_idle and all(map(_is_idle, rows[-most_idle:])):
             return (

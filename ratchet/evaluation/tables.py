@@ -41,7 +41,8 @@ Splitter = Callable[[str], list[str]]
 
 def table_fields(text: str) -> list[Field]:
     """Lists the cells of all tables, each under the path `row.column`."""
-    lines = [_Line(found[0], found.start()) for found in re.finditer(r"(?m)^.*$", text)]
+    # Empty lines in a row count as one.
+    lines = [_Line(found[0].strip("\n"), found.start()) for found in re.finditer(r"(?m)^.+$|^\n+", text)]
     fields: list[Field] = []
     index = 0
     while index < len(lines):

@@ -31,6 +31,9 @@ _RETRY_PAUSES = (0.05, 0.3, 1.0)
 _GC_WAIT_SECONDS = 2.0
 _WRITE_SECONDS = 60.0  # a write holds one change, so one that takes this long hangs
 _DISK_FULL = ("No space left on device", "quota exceeded", "Out of diskspace", "File too large")
+_CHANGES_REMEMBERED = 64
+
+_ChangedEntry = tuple[str, Entry | None, Entry | None]  # a path, before and after a commit
 
 
 class CommandFailed(GitError):
@@ -78,6 +81,7 @@ class Repository:
         self._reading = threading.Lock()
         self._reader: GitProcess = None
         self._disk_was_full = False
+        self._lately_changed: dict[str, list[_ChangedEntry]] = {}  # by commit, to save starting git for it
         self.git_dir = (root / self.text("rev-parse", "--git-common-dir")).resolve()
 
     def __enter__(self) -> Self:
@@ -230,13 +234,19 @@ class Repository:
 
     def change(self, sha: str) -> Change:
         """Returns the change that a commit made to its parent."""
+        sides = self._lately_changed.get(sha) or self._changed_entries(sha)
+        return tuple(Edit(path, self.read(before), self.read(after)) for path, before, after in sides)
+
+    def _changed_entries(self, sha: str) -> list[_ChangedEntry]:
         fields = self.names("diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", sha)
-        edits = []
+        found = []
         for about, path in zip(fields[::2], fields[1::2], strict=True):
             modes, blobs = about[1:].split()[:2], about.split()[2:4]
-            sides = (Entry(int(m, 8), b) if int(m) else None for m, b in zip(modes, blobs, strict=True))
-            edits.append(Edit(path, *map(self.read, sides)))
-        return tuple(edits)
+            before, after = (
+                Entry(int(m, 8), b) if int(m) else None for m, b in zip(modes, blobs, strict=True)
+            )
+            found.append((path, before, after))
+        return found
 
     def commit(
         self,
@@ -270,6 +280,9 @@ class Repository:
         for edit in change:
             files.pop(edit.path, None)
         files |= {path: Entry(file.mode, blob) for (path, file), blob in zip(written, blobs, strict=True)}
+        sides = ((path, parent.files.get(path), files.get(path)) for path in sorted(e.path for e in change))
+        latest = list(self._lately_changed.items())[-_CHANGES_REMEMBERED:]
+        self._lately_changed = {**dict(latest), sha: [side for side in sides if side[1] != side[2]]}
         return Commit(sha, tree, files)
 
     def write(self, *arguments: str, stdin: bytes = b"") -> bytes:

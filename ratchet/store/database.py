@@ -98,6 +98,15 @@ class Database:
 
         return self._retry(attempt)
 
+    def _read_sql(self, sql: str, *values: object) -> list[Any]:
+        """Run a query in plain SQL, which takes a tenth of the time. It is for those made in every experiment."""
+
+        def attempt() -> list[Any]:
+            with self._lock, self._translating():
+                return self._sqlite.execute(sql, values).fetchall()
+
+        return self._retry(attempt)
+
     def _write(self, *statements: Executable | Bound, durable: bool = True) -> int:
         """Run the statements as one transaction, and return the id of the last row that was inserted."""
 

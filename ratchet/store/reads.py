@@ -133,7 +133,7 @@ class Reads(Database):
         return self._rows(ExperimentRow, run, col(Experiment.id).in_(ids)) if ids else []
 
     def last_experiment_id(self, run: str) -> int:
-        return self._read(select(func.max(Experiment.id)).where(col(Experiment.run) == run))[0][0] or 0
+        return self._read_sql("SELECT max(id) FROM experiment WHERE run = ?", run)[0][0] or 0
 
     def baseline(self, run: str) -> ExperimentRow | None:
         """Return the baseline, once it has been measured."""
@@ -164,15 +164,8 @@ class Reads(Database):
 
     def finished_ids(self, run: str, outcomes: Collection[Outcome], last: int, after: float = 0) -> list[int]:
         """Return the ids of the `last` experiments to finish with these outcomes, in order of finishing."""
-        query = select(col(Experiment.id)).where(
-            col(Experiment.run) == run,
-            col(Experiment.finished_at) > after,
-            # The concatenation keeps SQLite from choosing the index on outcomes, and then sorting them all.
-            col(Experiment.outcome).concat("").in_(outcomes),
-        )
-        return [id for (id,) in self._read(query.order_by(col(Experiment.finished_at).desc()).limit(last))][
-            ::-1
-        ]
+        sql = f"SELECT id {_finished_after(outcomes)} ORDER BY finished_at DESC LIMIT ?"
+        return [id for (id,) in reversed(self._read_sql(sql, run, after, last))]
 
     def last_finished_at(self, run: str) -> float:
         query = select(func.max(Experiment.finished_at)).where(col(Experiment.run) == run)
@@ -180,23 +173,14 @@ class Reads(Database):
 
     def last_proof_at(self, run: str) -> float:
         """Return when the latest keep or bundle was judged, or 0."""
-        proofs = (col(Experiment.outcome) == Outcome.KEPT) | (col(Experiment.route) == Route.BUNDLE)
-        query = select(col(Experiment.finished_at)).where(
-            col(Experiment.run) == run, proofs, col(Experiment.outcome).concat("").in_(JUDGED)
-        )
-        found = self._read(query.order_by(col(Experiment.finished_at).desc()).limit(1))
-        return found[0][0] if found else 0.0
+        is_proof = f"(+outcome = '{Outcome.KEPT}' OR route = '{Route.BUNDLE}')"
+        sql = f"SELECT finished_at {_finished_after(JUDGED)} AND {is_proof} ORDER BY finished_at DESC LIMIT 1"
+        return next((at for (at,) in self._read_sql(sql, run, 0)), 0.0)
 
     def routes_since(self, run: str, after: float) -> dict[Route | None, int]:
         """Count the experiments that were judged after this time, by their route."""
-        query = select(col(Experiment.route), func.count()).where(
-            col(Experiment.run) == run,
-            col(Experiment.finished_at) > after,
-            col(Experiment.outcome).concat("").in_(JUDGED),
-        )
-        return {
-            route and Route(route): count for route, count in self._read(query.group_by(Experiment.route))
-        }
+        found = self._read_sql(f"SELECT route, count(*) {_finished_after(JUDGED)} GROUP BY route", run, after)
+        return {route and Route(route): count for route, count in found}
 
     def totals(self, run: str) -> dict[str, Total]:
         """Return the number and the cost of the run's experiments, by outcome."""
@@ -323,6 +307,8 @@ class Reads(Database):
         return self._latest(SuggestionRow, run, Suggestion.experiment == experiment)
 
     def queued_submissions(self, run: str) -> list[SubmissionRow]:
+        if not self._read_sql("SELECT 1 FROM submission WHERE run = ? AND experiment IS NULL LIMIT 1", run):
+            return []  # the loop asks twenty times a second
         return self._rows(SubmissionRow, run, col(Submission.experiment).is_(None))
 
     def submission_for(self, run: str, experiment: int) -> SubmissionRow | None:
@@ -340,7 +326,9 @@ class Reads(Database):
 
     def _rows(self, kind: type[R], run: str, *where: Any, last: int | None = None) -> list[R]:
         table = table_of(kind)
-        query = _select(kind).where(table.c.run == run, *where).order_by(table.c.id.desc()).limit(last)
+        # For all the rows, the sum keeps SQLite from walking the whole run by id where an index would find them.
+        order = table.c.id + 0 if last is None else table.c.id
+        query = _select(kind).where(table.c.run == run, *where).order_by(order.desc()).limit(last)
         return self._load(kind, query)[::-1]
 
     def _latest(self, kind: type[R], run: str, *where: Any) -> R | None:
@@ -348,6 +336,13 @@ class Reads(Database):
 
     def _load(self, kind: type[R], query: Any) -> list[R]:
         return [kind.model_construct(**found._asdict()) for found in self._read(query)]
+
+
+def _finished_after(outcomes: Collection[Outcome]) -> str:
+    """Return the SQL for a run's experiments that ended after some time. The run and the time are its parameters."""
+    listed = ", ".join(f"'{outcome}'" for outcome in outcomes)
+    # The plus keeps SQLite from choosing the index on outcomes, and then sorting them all.
+    return f"FROM experiment WHERE run = ? AND finished_at > ? AND +outcome IN ({listed})"
 
 
 def _select(kind: type[Row]) -> Any:
