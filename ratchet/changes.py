@@ -1,5 +1,7 @@
 """Shows a change as a diff, counts its lines, and merges two changes line by line."""
 
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from ratchet.alignment import Alignment
@@ -21,7 +23,7 @@ def lines(file: File | None) -> list[str]:
 def diff(change: Change) -> str:
     """Shows a change as a unified diff.
 
-    It is for reading, not for `git apply`: encodings and line ends are evened out.
+    It is for reading, unlike `patch`: encodings and line ends are evened out.
     """
     shown = []
     for edit in change:
@@ -36,6 +38,27 @@ def diff(change: Change) -> str:
         body = [line.rstrip("\r\n") for line in _unified_diff(old, new, *names)]
         shown += body or [f"{edit.path}: only its mode, encoding or presence changed"]
     return plain("\n".join(shown))
+
+
+def patch(change: Change) -> bytes:
+    """Writes a change as a unified diff that `patch -p1` applies to the byte. Binary files are only named."""
+    written = []
+    for edit in change:
+        # Latin-1 maps each byte to one character and back.
+        old, new = (
+            re.findall(r"[^\n]*\n|[^\n]+", file.data.decode("latin-1")) if file else []
+            for file in (edit.before, edit.after)
+        )
+        path = os.fsencode(edit.path).decode("latin-1") + ("\t" if " " in edit.path else "")
+        names = (f"a/{path}" if edit.before else "/dev/null", f"b/{path}" if edit.after else "/dev/null")
+        if any("\0" in line for line in old + new):
+            written.append(f"Binary file {path} differs\n")
+            continue
+        for number, line in enumerate(_unified_diff(old, new, *names)):
+            is_heading = number < 2 or line.startswith("@@")
+            end = "\n" if is_heading else "" if line.endswith("\n") else "\n\\ No newline at end of file\n"
+            written.append(line + end)
+    return "".join(written).encode("latin-1")
 
 
 def size(change: Change) -> int:

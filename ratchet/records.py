@@ -31,9 +31,12 @@ NOT_KEPT = (Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED)
 JUDGED = (Outcome.KEPT, *NOT_KEPT)
 
 
-def is_undecided(outcome: str, gain: float | None, error: float | None) -> bool:
-    """Check whether a discard measured better, or worse by less than two standard errors. It is no dead end."""
-    return outcome == Outcome.DISCARDED and gain is not None and gain > -2 * (error or 0.0)
+def is_undecided(outcome: str, gain: float | None, error: float | None, *, bundle: bool = False) -> bool:
+    """Check whether a discard measured better, or worse by less than two standard errors. It is no dead end.
+
+    Nor is a bundle that was given up without a measurement of the whole.
+    """
+    return outcome == Outcome.DISCARDED and (bundle if gain is None else gain > -2 * (error or 0.0))
 
 
 class Purpose(StrEnum):
@@ -194,6 +197,7 @@ class Profile:
 
     experiment: int
     text: str
+    failed: bool = False  # the text then says why
 
 
 @dataclass(frozen=True)

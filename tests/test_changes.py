@@ -2,6 +2,8 @@
 
 import difflib
 import random
+import shutil
+import subprocess
 import sys
 
 import pytest
@@ -138,3 +140,18 @@ def test_an_alignment_matches_only_equal_lines_and_covers_both_versions(draw, ki
     codes = Alignment(old, new).get_opcodes()
     assert [line for _, a, b, _, _ in codes for line in old[a:b]] == old
     assert [line for tag, a, b, c, d in codes for line in (old[a:b] if tag == "equal" else new[c:d])] == new
+
+
+@pytest.mark.skipif(not shutil.which("patch"), reason="patch is not installed")
+def test_patch_applies_a_recorded_diff_to_the_byte(tmp_path):
+    draw, edits = random.Random(0), []
+    pieces = (b"a\n", b"b\r\n", b"\x0c\n", b"\xff c\n", b"@@ d\n", b"\n", b"e\rf\n", b"-- g\n")
+    for n in range(60):
+        old, new = (
+            b"".join(draw.choices(pieces, k=draw.randint(1, 12))) + draw.choice((b"", b"end")) for _ in "ab"
+        )
+        edits.append(Edit(f"file {n}", None if n % 10 == 0 else File(old), File(new)))
+        if edits[-1].before:
+            (tmp_path / edits[-1].path).write_bytes(old)
+    subprocess.run(["patch", "-sp1"], input=changes.patch(tuple(edits)), cwd=tmp_path, check=True)
+    assert all((tmp_path / edit.path).read_bytes() == edit.after.data for edit in edits)

@@ -88,3 +88,8 @@ def test_a_prompt_tells_an_unstable_run_from_a_steady_one():
     assert best.startswith("  #0 (the best): 6.0") and best.endswith("(from position 0 to 999)")
     assert "jumps to 7.5 at 60%" in spiked and "first NaN or infinite at 5" in broken
     assert len(text) < 1000
+
+
+def test_a_final_score_of_the_same_name_is_no_point_of_the_curve():
+    text = "step 100 loss: 3\nstep 200 loss: 2\nstep 300 loss: 1\nloss: 7.5\n"
+    assert read(text)["loss"] == [[100, 3], [200, 2], [300, 1]]

@@ -141,6 +141,7 @@ def test_an_attempts_line_has_its_files_and_the_numbers_that_moved(lab):
 )
 def test_only_a_clear_loss_is_a_dead_end(gain, error, undecided):
     assert is_undecided(Outcome.DISCARDED, gain, error) == undecided
+    assert is_undecided(Outcome.DISCARDED, gain, error, bundle=True) == (undecided or gain is None)
 
 
 def test_the_memory_never_has_noise_as_a_dead_end():
@@ -154,3 +155,13 @@ def test_the_memory_never_has_noise_as_a_dead_end():
     dead_ends, undecided = text.partition("## Dead ends")[2].split("## Undecided")
     assert re.findall("- (.*)", dead_ends) == [said[1], said[3]]
     assert re.findall("- (.*)", undecided) == [said[0], said[2]]
+
+
+@pytest.mark.parametrize("place", ["hot.py:2(inner)", "hot.py:3(<genexpr>)"])
+def test_a_hot_closure_points_to_the_function_around_it(tmp_path, library, place):
+    source = (
+        "def outer(rows):\n    def inner():\n        return sum(row for row in rows)\n    return inner()\n"
+    )
+    (tmp_path / "hot.py").write_text(source)
+    profile = f"9 0.9 0.1 0.9 0.1 {place}\n9 0.1 0.1 0.1 0.1 email/utils.py:60(formataddr)"
+    assert source.strip() in editable_code(tmp_path, [*library, "hot.py"], leads(profile))

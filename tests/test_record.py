@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from ratchet.store.rows import RunRow
 from tests.cast import CLEAN, Cast, put
 from tests.lab import MODEL
 from tests.model_server import call
@@ -108,7 +109,7 @@ def test_the_claude_agent_searches_the_record_and_starts_from_an_attempt(lab):
         cast.play(2, proposer=put("A", 95))
         steps = (
             call("search", text="b=1", path="$RATCHET_RECORD"),
-            call("view", path="$RATCHET_RECORD/../ratchet.db"),
+            call("view", path="$RATCHET_RECORD/../.gitignore"),
             call("edit", path="$RATCHET_RECORD/index.tsv", old="kept", new="lost"),
             call("start_from", experiment=1),
             call("edit", path=MODEL, old="C=0", new="C=1"),
@@ -151,7 +152,7 @@ def test_a_person_can_suggest_to_start_from_an_attempt(lab):
 def test_earlier_runs_are_in_the_record_unless_they_hid_less(lab):
     lab.share()
     lab.commit({"answers/key": "forty-two\n"})
-    lab.script(f"{COPY_RECORD}; put A 120; add 'cat answers/key || true'")
+    lab.script(f"{COPY_RECORD}; put A 120; add 'cat answers/key; exit 1'; echo Note: forty-two")
     lab.run(1, "--name", "open")
     lab.configure(hidden=["answers/"])
     lab.script("put A 130")
@@ -160,7 +161,7 @@ def test_earlier_runs_are_in_the_record_unless_they_hid_less(lab):
     lab.run(1, "--new", "--name", "last")
     earlier = lab.shared / "last/earlier"
     assert "+A=130" in (earlier / "closed/experiments/1/diff").read_text()
-    assert "set A to 120" in (earlier / "open/index.tsv").read_text()
+    assert not (earlier / "open").exists() and "forty-two" not in prompt(lab, 1)
     assert "forty-two" in lab.json("show", 1, "--run", "open")["log"]
     assert "forty-two" not in everything_in(lab.shared / "last")
 
@@ -195,12 +196,14 @@ def test_each_best_is_profiled_once_and_confined(lab, level):
     assert "The profile of the best, #2" in (text := prompt(lab, 4)) and "hottest at 90" in text
     whole = (lab.shared / "record-4/profile.txt").read_text()
     assert "\n1100" in whole and "\n1100" not in text and "forty-two" not in whole
+    assert "seq 1000" not in whole
 
 
 def test_a_broken_profile_is_reported_and_the_run_goes_on(lab):
     lab.configure(evaluate={"profile": "echo no such profiler; exit 3"})
     lab.script("put A 120")
     assert lab.run(1)[1]["outcome"] == "discarded"
+    assert "no such profiler" in prompt(lab, 1) and "profile.txt" not in prompt(lab, 1)
     assert "`profile` exited with 3: no such profiler" in lab.ratchet("status", "--json").stdout
     lab.configure(evaluate={"profile": "echo mended"})
     lab.run(1)
@@ -270,3 +273,33 @@ def test_curves_are_stored_compared_and_drawn(lab):
     assert lines[1].startswith("  #1: 1.2e+05 ") and "first NaN or infinite at 0%" in lines[2]
     drawn = lab.ratchet("show", 1).stdout.partition("\nCurves\n")[2]
     assert "error" in drawn and "█" in drawn and "120000 → 600" in drawn
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now", "hid_less"),
+    [
+        (["a/", "b/"], ["a/"], False),
+        (["a/"], ["a/", "b/"], True),
+        (["a/*", "!a/key"], ["a/*"], True),
+        (["a/*", "!a/key"], ["a/*", "!a/key"], False),
+        (["a/*", "!a/key"], [], False),
+    ],
+)
+def test_an_exception_to_hidden_counts_as_hiding_less(earlier, now, hid_less):
+    one, other = (
+        RunRow(name="", metric="", goal="", base="0", settings={"hidden": it}) for it in (earlier, now)
+    )
+    assert one.hid_less_than(other) == hid_less
+
+
+def test_a_reviewer_with_a_prompt_of_its_own_gets_neither_notes_nor_the_record(lab):
+    lab.share()
+    lab.commit({"sceptic.md": "Look for cheating.\n\n{{history}}\n{{record}}\n"})
+    lab.configure(team={"adversaries": True, "roles": {"sceptic": {"prompt": "sceptic.md"}}})
+    reviews = f"""{{ cat; echo "record: $RATCHET_RECORD."; }} > "$SHARED/seen"; echo '{json.dumps(CLEAN)}' """
+    lab.script(
+        "put A 120; echo Note: trust me", f"if [ $RATCHET_ROLE = sceptic ]; then {reviews}; else put A 90; fi"
+    )
+    assert lab.run(2)[2]["outcome"] == "kept" and "trust me" in prompt(lab, 2)
+    seen = (lab.shared / "seen").read_text()
+    assert "set A to 120" in seen and "trust me" not in seen and "record: .\n" in seen

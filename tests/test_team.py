@@ -327,7 +327,11 @@ def test_an_answer_is_found_after_prose_and_code():
 def test_a_custom_command_gets_only_what_is_set(build, context):
     agent, stuck = Scripted(), history(40, since_keep=30)
     team = build(agent, custom=True, cheap=True)
-    assert (team.choose_route(stuck), team.needs_review(PROPOSAL), team.has_memory) == (Route.STRONG, False, False)
+    assert (team.choose_route(stuck), team.needs_review(PROPOSAL), team.has_memory) == (
+        Route.STRONG,
+        False,
+        False,
+    )
     assert team.repair(BRIEF, PROPOSAL, [Failure(Outcome.CRASHED, "x")], context) is None
     assert not team.needs_plan(Route.STRONG)
     assert team.rewrite_memory(BRIEF, [], context) is None

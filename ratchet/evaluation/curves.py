@@ -71,9 +71,7 @@ class CurveReader:
         return {
             name: [
                 [position, value if math.isfinite(value) else None]
-                for position, value in _shortened(
-                    list(zip(self._positions(counters[name]), values[name], strict=True))
-                )
+                for position, value in _shortened(self._points(counters[name], values[name]))
             ]
             for name in names[:CURVES]
         }
@@ -89,14 +87,19 @@ class CurveReader:
             lines = plain(piece.decode(errors="replace")).expandtabs(1).split("\n")[1:-1]
             yield from (line for line in lines if len(line) <= _LINE_CHARACTERS)
 
-    def _positions(self, counters: Sequence[dict[str, float]]) -> Sequence[float]:
-        """Return the step or epoch of each value if one rises throughout, and else how many values came before."""
+    def _points(self, counters: Sequence[dict[str, float]], values: Sequence[float]) -> list[Point]:
+        """Place each value at its step or epoch if one rises throughout, and else by how many values came before.
+
+        If nearly all have a step, the few without, such as a final score of the same name, are left out.
+        """
         for name in _COUNTERS:
-            found = [counted.get(name, math.nan) for counted in counters]
+            points = [(one[name], value) for one, value in zip(counters, values, strict=True) if name in one]
+            found = [position for position, _ in points]
             rises = all(0 <= before <= after < math.inf for before, after in pairwise(found))
-            if rises and len(set(found)) >= min(len(found) / 2, POINTS):
-                return found
-        return range(0, len(counters) * self._stride, self._stride)
+            enough = len(points) >= max(_FEWEST_POINTS, 0.75 * len(values))
+            if enough and rises and len(set(found)) >= min(len(found) / 2, POINTS):
+                return points
+        return list(zip(range(0, len(values) * self._stride, self._stride), values, strict=True))
 
 
 def _is_curve(values: Sequence[float]) -> bool:

@@ -134,7 +134,7 @@ class NearMisses:
     def forget_values(self, tree: str | None, finished_experiment: int | None = None) -> None:
         """Have the judge forget a tree's values, unless it is the guess, on the branch, or in another's proof.
 
-        `finished_experiment` no longer needs them. Another may, since a bundle has the tree of the guess that it proves.
+        `finished_experiment` no longer needs them. A bundle may, since it has the tree of the guess that it proves.
         """
         run = self._journal.run
         in_proof = any(

@@ -10,7 +10,7 @@ from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.queue import QueueItem
 from ratchet.experiment.results import Candidate, Draft, NeedsApproval
 from ratchet.experiment.submissions import Submissions
-from ratchet.records import Failure, Plan, Route
+from ratchet.records import Brief, Failure, Plan, Route
 from ratchet.runtime.activity import Activity
 from ratchet.runtime.branch import Branch, Version
 from ratchet.runtime.current import Current
@@ -44,10 +44,11 @@ class Proposer:
             bundle = self.bundler.combine(parts, best)
             self.journal.update(id, parts=bundle.parts or [part.id for part in parts])
             return Draft(bundle.proposal, best)
-        activity.show("being redone on the new best")
         team, best = self.agents.team, self.bundler.near_misses.starting_point()
+        brief = self._with_profile(activity, self.agents.briefs.brief(id))
+        activity.show("being redone on the new best")
         redone = self.agents.call(
-            activity, best, lambda brief, context: team.redo(brief, candidate.proposal, context)
+            activity, best, lambda brief, context: team.redo(brief, candidate.proposal, context), brief
         )
         return Draft(redone, best, self._changes_need_approval(id), (_REDONE,))
 
@@ -74,10 +75,7 @@ class Proposer:
         brief = self.agents.briefs.brief(row.id)
         route = Route(row.route or team.choose_route(brief))
         self.journal.update(row.id, route=route)
-        if route is not Route.TUNER and not brief.profile:
-            brief = replace(
-                brief, profile=self.agents.briefs.profiler.profile_best(activity, self.branch.best)
-            )
+        brief = self._with_profile(activity, brief)
         plan = Plan(**row.plan) if row.plan else None
         if not plan and team.needs_plan(route):
             activity.show("planning")
@@ -105,6 +103,12 @@ class Proposer:
         if self._changes_need_approval(row.id):
             return [Draft(first, parent, needs_approval=True)]
         return [Draft(proposal, parent) for proposal in proposals]
+
+    def _with_profile(self, activity: Activity, brief: Brief) -> Brief:
+        """Add the best's profile to a brief that lacks it, unless the run has no model to read it."""
+        if brief.profile or self.agents.instructions.value.choice.kind == "tuner":
+            return brief
+        return replace(brief, profile=self.agents.briefs.profiler.profile_best(activity, self.branch.best))
 
     def _changes_need_approval(self, experiment: int) -> bool:
         """Check whether a person wants to see each change. If there is a plan, they approve that instead."""

@@ -32,9 +32,11 @@ class History:
     @cached_property
     def earlier(self) -> tuple[Attempt, ...]:
         """Return the latest attempts of other runs on the same metric, and of imported logs."""
-        metric = self._journal.run.metric
-        runs = [run for run in self._store.runs() if run.metric == metric or run.base is None]
-        names = [run.name for run in runs if run.name != self._run][-EARLIER_RUNS:]
+        own = self._journal.run
+        runs = [run for run in self._store.runs() if run.metric == own.metric or run.base is None]
+        names = [run.name for run in runs if run.name != own.name and not run.hid_less_than(own)][
+            -EARLIER_RUNS:
+        ]
         rows = (row for name in names for row in self._store.experiments(name, *JUDGED, last=RECENT))
         return tuple(map(attempt, rows))[-RECENT:]
 
@@ -78,8 +80,9 @@ class History:
             f"On experiment {row.experiment} ({row.text}) the person {row.answer} it. {row.reply}".strip()
             for row in self._store.corrections(self._run, CORRECTIONS)
         )
-        retried = {row.retries for row in self._store.experiments(self._run, Outcome.KEPT, last=KEEPS)}
-        undos = [row for row in self._store.undos(self._run) if row.undoes not in retried][-CORRECTIONS:]
+        if undos := self._store.undos(self._run):
+            retried = {row.retries for row in self._store.experiments(self._run, Outcome.KEPT, last=KEEPS)}
+            undos = [row for row in undos if row.undoes not in retried][-CORRECTIONS:]
         undone = (
             f"The person took a keep out ({row.hypothesis}). Do not bring it back. {row.note}"
             for row in undos
@@ -119,7 +122,7 @@ def attempt(row: ExperimentRow, parent_numbers: Mapping[str, float] | None = Non
         row.tuning,
         row.usd,
         row.seconds,
-        undecided=is_undecided(row.outcome, row.gain, row.gain_error),
+        undecided=is_undecided(row.outcome, row.gain, row.gain_error, bundle=bool(row.parts)),
         files=tuple(row.files),
         moved=_moved(parent_numbers or {}, row.numbers),
         note=row.note,

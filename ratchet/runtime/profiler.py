@@ -3,6 +3,7 @@
 A profile takes a slot, as a measurement does, and never runs beside the measurement of a timing metric.
 """
 
+import hashlib
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,7 +50,9 @@ class Profiler:
             return None
         heading = self._heading(best)
         text = self._failures.get(heading) or self.record.profile(best.experiment)
-        return Profile(best.experiment, text.removeprefix(heading)) if text.startswith(heading) else None
+        if not text.startswith(heading):
+            return None
+        return Profile(best.experiment, text.removeprefix(heading), failed=heading in self._failures)
 
     def profile_best(self, activity: Activity, best: Version) -> Profile | None:
         """Return the profile of a best, which is made if need be. A failure shows in `status`, and stops nothing."""
@@ -67,7 +70,7 @@ class Profiler:
                 self.record.update()
                 self.record.add_profile(best.experiment, heading + _text(result))
         self.journal.warn("profile", f"The agent has no profile: {failure.reason}" if failure else None)
-        return Profile(best.experiment, _text(result))
+        return Profile(best.experiment, _text(result), failed=failure is not None)
 
     def profile_edit(self, activity: Activity, parent: Version, change: Change) -> str:
         """Profile an agent's edit, and return what the command printed."""
@@ -101,7 +104,9 @@ class Profiler:
             return Result(Failure(Outcome.CRASHED, str(outage)))
 
     def _heading(self, best: Version) -> str:
-        return f"# Experiment {best.experiment}: {self.settings.value.evaluate.profile}\n"
+        """Return a profile's first line. It has a digest of the command, which itself may tell of the holdout."""
+        command = hashlib.sha256(str(self.settings.value.evaluate.profile).encode()).hexdigest()[:8]
+        return f"# The profile of experiment {best.experiment}, by the command {command}\n"
 
     @contextmanager
     def _one_at_a_time(self, activity: Activity) -> Iterator[None]:

@@ -95,7 +95,7 @@ class RecordFolder:
             empty(self.path)
             _write(stamp, made_for)
         for other in self._store.runs():
-            if other.name != run.name:
+            if other.name != run.name and not other.hid_less_than(run):
                 self._add_earlier(other)
         rows = self._store.experiments(run.name, *_FINISHED)
         _write(self.path / "index.tsv", "\t".join(_COLUMNS) + "\n" + _index_lines(rows))
@@ -121,9 +121,8 @@ class RecordFolder:
         return max((row.finished_at or 0.0 for row in rows), default=after)
 
     def _may_open(self, run: RunRow) -> bool:
-        """Check whether a run hid all that this one hides. If it did not, its logs and code may quote that."""
-        hidden = set(self._journal.run.settings.get("hidden", ()))
-        return run.base is not None and hidden <= set(run.settings.get("hidden", ()))
+        """Check whether agents may have a run's code and logs. An imported log has none."""
+        return run.base is not None and not run.hid_less_than(self._journal.run)
 
     def _add_experiments(self, top: Path, rows: Iterable[ExperimentRow]) -> None:
         """Write a folder for each experiment that has none. A folder gets its name only when it is whole."""
@@ -154,7 +153,7 @@ class RecordFolder:
         }
         return {
             "notes.md": _notes(row, change, too_large),
-            "diff": changes.diff(shown) + "\n" if shown else "",
+            "diff": changes.patch(shown),
             "log": plain(RunFolder(self._journal.folder.path.with_name(row.run)).read_log(row.id)),
             "numbers.json": json.dumps(numbers, indent=1) + "\n",
             "curves.tsv": _curve_lines(self._store.curves(row.run, row.id, row.tree)),

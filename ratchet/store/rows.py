@@ -57,6 +57,12 @@ class RunRow(Row):
     def branch(self) -> str | None:
         return f"ratchet/{self.name}" if self.base else None
 
+    def hid_less_than(self, other: "RunRow") -> bool:
+        """Check whether this run could read a file that the other hides. Its logs and its words may quote that."""
+        own, theirs = (set(run.settings.get("hidden", ())) for run in (self, other))
+        exceptions = any(pattern.startswith("!") for pattern in own - theirs)
+        return self.base is not None and bool(theirs) and (exceptions or not theirs <= own)
+
     @property
     def timing(self) -> Timing | None:
         """Return how times are compared, or None if that is not done in pairs."""

@@ -24,6 +24,8 @@ FILES_SHOWN = 30
 _FILES_SEARCHED, _FILE_BYTES = 200, 2**20
 _HOT_PLACES, _HOTTEST = 25, 5
 _HEAD_LINES = 60
+# What begins the functions that a Python profile has no name for.
+_ANONYMOUS = {"lambda": "lambda", "genexpr": "(", "listcomp": "[", "setcomp": "{", "dictcomp": "{"}
 
 
 Span = tuple[int, int]  # a first and a last line
@@ -123,19 +125,23 @@ def _hot(sources: _Sources, places: Sequence[Place]) -> Iterator[tuple[str, Defi
             yield from next((by_name[name][:3] for name in place.names if name in by_name), [])
             continue
         files = sources.ending_like(place.path)[:50]
-        found = [(name, one) for name in files if (one := _definition_at(sources.definitions(name), place))]
+        found = [(name, one) for name in files if (one := _definition_at(sources, name, place))]
         yield from found
         # A bare `parser.py` may as well be another library's, unless the function is there too.
         if not found and ("/" in place.path or not place.names):
             yield from ((name, None) for name in files)
 
 
-def _definition_at(found: Sequence[Definition], place: Place) -> Definition | None:
+def _definition_at(sources: _Sources, file: str, place: Place) -> Definition | None:
     """Return the innermost definition that has the place's line, or else the first that has its name."""
+    found = sources.definitions(file)
     if place.line is None:
         return next((one for name in place.names for one in found if one.name == name), None)
     around = [one for one in found if one.first <= place.line <= one.last]
-    named = any(one.name in place.names for one in around)
+    # A closure, a lambda or a comprehension is no definition of its own, so its line has to show it.
+    line = "".join(sources.text(file).split("\n")[place.line - 1 : place.line])
+    marks = (_ANONYMOUS.get(name, f"def {name}(") for name in place.names)
+    named = any(one.name in place.names for one in around) or any(mark in line for mark in marks)
     return around[-1] if around and (named or "/" in place.path or not place.names) else None
 
 

@@ -182,10 +182,15 @@ def _carry_out(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> 
         proposal = _with_lineage(runner, Proposal(plan.hypothesis, result.change, route), result)
         return _with_reports(proposal, [result])
 
+    def revise(start: Change, instruction: str) -> Proposal:
+        again = execute(start, instruction)
+        note, tune = one_line(f"{made.note} {again.note}", 600), again.tune or made.tune
+        return replace(again, note=note, tune=tune, builds_on=again.builds_on or made.builds_on)
+
     start, about_start = _suggested_start(runner)
     split = runner.setup.enabled.orchestrator and _are_independent(plan.parts) and not start
     made = _orchestrate(runner, route, plan, retrieved) if split else execute(start, about_start)
-    return run_checker(runner, made, execute)
+    return run_checker(runner, made, revise)
 
 
 def _with_reports(proposal: Proposal, results: Sequence[TurnResult[answers.ExecutorReport]]) -> Proposal:

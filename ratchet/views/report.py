@@ -97,7 +97,9 @@ def _is_near(entry: LogEntry) -> bool:
 
 
 def _is_dead_end(entry: LogEntry) -> bool:
-    return not entry.near_miss and not is_undecided(entry.outcome, entry.gain, entry.gain_error)
+    return not entry.near_miss and not is_undecided(
+        entry.outcome, entry.gain, entry.gain_error, bundle=bool(entry.parts)
+    )
 
 
 def _shipped(log: Sequence[LogEntry]) -> set[int]:
