@@ -18,10 +18,10 @@ from pathlib import Path
 from statistics import fmean
 
 from ratchet.judge import Action, Evidence, ProofSchedule, Rule, Verdict
+from ratchet.judge.fresh import least_pairs
 from ratchet.judge.rule import CHEAP_MOST_PAIRS, compare
 
 ESTIMATES, OPENING = 8, 13  # lines for each experiment; experiments before the plateau
-VERIFYING = 4  # evaluations held back for the verification
 NIGHTS = {100: 800, 300: 300}  # for each budget of evaluations
 MORE_NIGHTS = {("any order, 0.003", 300): 1500}  # with 300, its sampling error nears the margin
 QUICK_SHARE = 0.025  # of the nights
@@ -63,9 +63,10 @@ class Night:
         self.evidence, self.spent, self.tried, self.names = Evidence("maximize"), 0, 0, count()
         self.base = self.best = Tree("base", 0.0, 1.0, self.random.gauss())
         self.keeps: list[float] = []
-        self.claimed = 0.0  # the gain that the usual rule reports
+        self.claimed = 0.0  # the gain that the keeps report
         self.near_misses: list[tuple[float, float]] = []  # true and apparent gain
         self.guess, self.proved_at = self.best, 0
+        self.verifying_pairs = 2
         self.seeds: list[float] = []  # each one's luck
 
     def candidate(self, effect: float, parent: Tree) -> Tree:
@@ -125,7 +126,7 @@ class Night:
         verdict = self.compare(tree, parent, self.schedule().rule(on_guess=parent is not self.best))
         self.tried += 1
         if verdict.action is Action.KEEP:
-            self.keep(tree)
+            self.keep(tree, verdict)
         elif verdict.near_miss and verdict.gain:
             self.near_misses.append((effect, verdict.gain.amount))
             self.guess = tree
@@ -136,19 +137,25 @@ class Night:
         tree = self.candidate(effect, self.best) if self.world.cheap else self.guess
         verdict, self.proved_at = self.compare(tree, self.best, self.schedule().rule(bundle=True)), self.tried
         if verdict.action is Action.KEEP:
-            self.keep(tree)
+            self.keep(tree, verdict)
         if self.world.cheap or not verdict.near_miss:
             self.near_misses, self.guess = [], self.best
 
-    def keep(self, tree: Tree) -> None:
+    def keep(self, tree: Tree, verdict: Verdict | None = None) -> None:
+        self.claimed += verdict.gain.amount if verdict and verdict.gain else 0.0
         self.keeps.append(tree.truth - self.best.truth)
         self.best = self.guess = tree
         self.proved_at = self.tried
 
     def run(self, effects: Iterator[float]) -> "Night":
-        self.budget -= VERIFYING
+        whole = self.budget
         self.start()
-        while self.spent < self.budget:
+        while True:
+            waiting = 0.0 if self.world.cheap else sum(gain for _, gain in self.near_misses)
+            self.verifying_pairs = least_pairs(self.claimed + waiting, self.evidence.noise)
+            self.budget = whole - 2 * self.verifying_pairs
+            if self.spent >= self.budget:
+                break
             if self.schedule().bundle_due:
                 self.prove_near_misses()
             else:
@@ -167,8 +174,8 @@ class Night:
         return self
 
     def reported_error(self) -> float:
-        first, *best, last = (self.evaluate(tree) for tree in (self.base, self.best, self.best, self.base))
-        gain = compare(best, [first, last], self.evidence.noise, "maximize")
+        pairs = [(self.evaluate(self.best), self.evaluate(self.base)) for _ in range(self.verifying_pairs)]
+        gain = compare(*zip(*pairs, strict=True), self.evidence.noise, "maximize")
         return (gain.amount - self.best.truth) / self.world.sd
 
 

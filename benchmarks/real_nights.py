@@ -1,8 +1,8 @@
 """Whole nights on the real tasks of `training_tasks.py`: the default rule, `keep = "greedy"` and Optuna's TPE.
 
-    python -m benchmarks.real_nights [--daemon] [--nights N] [--first SEED] [--tasks ...] [--searches ...]
+    python -m benchmarks.real_nights [--daemon] [--nights N] [--first SEED] [--tasks ...] [--searches ...] [--jobs N]
 
-Each night has 100 evaluations. For ratchet these include the baseline, every proof, and four for verification.
+Each night has 100 evaluations. For ratchet these include the baseline, every proof, and the verification.
 The score is the true result of the branch's best on fresh seeds. With --daemon ratchet's nights are real runs
 with default settings, in which an evaluation costs a cent and the budget is a dollar. Otherwise the tuner and the
 judge are driven in this process, which is several times quicker.
@@ -18,7 +18,9 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -28,11 +30,12 @@ from benchmarks.training_tasks import TASKS, TrainingTask, Values, read_values
 from ratchet.agents.base import Task
 from ratchet.agents.tuner import Tuner
 from ratchet.judge import Action, Evidence, ProofSchedule, Rule, Verdict
+from ratchet.judge.fresh import least_pairs
 from ratchet.records import Attempt, Brief, Outcome
 from ratchet.store.tables import Measurement
 from tests.lab import Lab
 
-EVALUATIONS, VERIFYING = 100, 4
+EVALUATIONS = 100
 SEARCHES = ("proven", "greedy", "TPE")
 
 
@@ -48,7 +51,7 @@ class Night:
     def __init__(self, task: TrainingTask, night: int, greedy: bool) -> None:
         self.task, self.greedy, self.seeds = task, greedy, random.Random(night)
         self.ids = itertools.count(1000 * night + 1)  # the tuner draws its own random numbers from the id
-        self.evidence, self.left, self.tuner = Evidence("minimize"), EVALUATIONS - VERIFYING, Tuner()
+        self.evidence, self.spent, self.tuner = Evidence("minimize"), 0, Tuner()
         self.best = self.guess = Tree("base", task.start)
         self.kept: list[Attempt] = []
         self.waiting: list[Attempt] = []
@@ -66,12 +69,17 @@ class Night:
                 self.try_one(playground, baseline)
         return self.best.values
 
+    @property
+    def left(self) -> int:
+        gain = sum(it.gain or 0.0 for it in (*self.kept, *self.waiting))
+        return EVALUATIONS - self.spent - 2 * least_pairs(gain, self.evidence.noise)
+
     def schedule(self) -> ProofSchedule:
         gains = [it.gain or 0.0 for it in self.waiting]
         return ProofSchedule(0, gains, self.evidence.noise, self.tries, self.proved, self.left)
 
     def measure(self, tree: Tree, seed: int | None = None) -> bool:
-        seed, self.left = self.seeds.randrange(2**31) if seed is None else seed, self.left - 1
+        seed, self.spent = self.seeds.randrange(2**31) if seed is None else seed, self.spent + 1
         if (value := self.task.evaluate(tree.values, seed)) is not None:
             self.evidence.add(tree.name, "", value, seed)
         return value is not None
@@ -168,12 +176,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--first", type=int, default=0, help="the rule was developed on 1000 and up")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--searches", nargs="+", choices=SEARCHES, default=list(SEARCHES))
+    parser.add_argument("--jobs", type=int, default=1, help="how many nights run side by side")
     options = parser.parse_args(arguments)
-    if options.nights < 2 or options.first < 0:
-        parser.error("--nights must be 2 or more, and --first 0 or more")
+    if options.nights < 2 or options.first < 0 or options.jobs < 1:
+        parser.error("--nights must be 2 or more, --first 0 or more, and --jobs 1 or more")
     nights, results = range(options.first, options.first + options.nights), {}
     for name, search in itertools.product(options.tasks, options.searches):
-        results[name, search] = found = [play(name, search, night, options.daemon) for night in nights]
+        with ProcessPoolExecutor(options.jobs) as pool:
+            found = list(pool.map(partial(play, name, search, daemon=options.daemon), nights))
+        results[name, search] = found
         print(
             f"{name:8} {search:7} {fmean(found):.3f} ± {stdev(found) / math.sqrt(len(found)):.3f}", flush=True
         )

@@ -141,7 +141,7 @@ class Usage:
     cpu_seconds: float
     idle_seconds: float = 0.0  # all of its threads slept; waiting for a core does not count
     blocked_seconds: float = 0.0  # it waited for a disk, or for a lock in the kernel
-    parallel_seconds: float = 0.0  # more than one was
+    parallel_seconds: float = 0.0  # more than one of its threads was busy
     memory_share: float = 0.0  # its peak, as a share of the memory that was free
     gpu: bool = False
     network: bool = False  # it had a TCP or UDP socket
@@ -209,21 +209,21 @@ class Brief:
     metric: str
     goal: Goal
     baseline: float
-    best: float
+    parent_value: float  # of the version that the edits start from: the best, or the guess
     noise: float = 0.0  # sd of one measurement; 0 for an exact metric
     keeps: tuple[Attempt, ...] = ()  # what is in the code, proven or not: the latest 50, oldest first
     recent: tuple[Attempt, ...] = ()  # the latest 200 others, those in flight included, oldest first
     earlier: tuple[Attempt, ...] = ()  # up to 200 from earlier and imported runs
     since_keep: int = 0  # finished experiments since the last keep
     panel_has_met: bool = False  # since the last keep
-    best_log: str = ""
+    parent_log: str = ""
     last_log: str = ""
     memory: str = ""
     suggestion: str | None = None  # a person's idea, for this experiment
     corrections: tuple[str, ...] = ()  # a person's latest rejections and answers
-    best_id: int = 0
+    parent_id: int = 0
     last_id: int | None = None  # the experiment whose log is `last_log`
-    curves: Mapping[int, Curves] = field(default_factory=dict)  # of the best and the last few attempts, by id
+    curves: Mapping[int, Curves] = field(default_factory=dict)  # of the parent and the latest attempts, by id
     profile: Profile | None = None  # of the best
     builds_on: int | None = None  # the experiment whose change the suggestion starts with
 

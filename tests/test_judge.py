@@ -355,7 +355,7 @@ def test_a_gain_reads_as_plain_words():
 def test_a_large_gain_that_was_queued_is_proven_alone_once_measuring_is_cheap():
     def due(gain):
         return ProofSchedule(
-            20, [gain], Noise(1.0, 9, False), 1, True, math.inf, proofs_can_wait=True
+            20, [gain], Noise(1.0, 9, False), 1, True, math.inf, may_bundle_one_alone=True
         ).bundle_due
 
     assert due(50) and not due(3)

@@ -2,9 +2,11 @@
 
 import random
 import re
+import threading
 
 import pytest
 
+from ratchet.experiment.commit import Committer
 from ratchet.store.tables import Call, Measurement
 from tests.lab import MODEL
 
@@ -132,3 +134,17 @@ def test_the_branch_stays_linear_whatever_the_order_of_finishing(lab, seed):
     assert len(lab.outcomes()) == 14
     assert lab.outcomes().count("kept") > 1
     assert_each_keep_was_measured_on_its_parent(lab)
+
+
+def test_of_two_equal_proposals_at_once_one_is_measured(lab, monkeypatch):
+    both_written, write = threading.Barrier(2, timeout=120), Committer._write_commit
+
+    def write_together(*arguments):
+        version = write(*arguments)
+        both_written.wait()
+        return version
+
+    monkeypatch.setattr(Committer, "_write_commit", write_together)
+    lab.configure(evaluate={"lookahead": 2})
+    lab.script(then="put A 120")
+    assert sorted(row["outcome"] for row in lab.run(2)[1:]) == ["discarded", "rejected"]

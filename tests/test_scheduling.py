@@ -24,7 +24,7 @@ class Work:
     """Stands in for an Activity. Its `cancel` tells when the scheduler has made it wait."""
 
     def __init__(self, experiment):
-        self.experiment, self.waiting, self.urgent = experiment, False, False
+        self.experiment, self.held_up, self.urgent = experiment, False, False
         self.cancel, self.checks, self.gives_up = self, 0, False
 
     def check(self):
@@ -75,9 +75,9 @@ def test_a_winner_waits_for_a_larger_gain_unless_that_is_stuck():
     slots, small, large = scheduler(2), Work(1), Work(2)
     slots.note_gain(large, 9)
     assert would_wait(small, lambda: slots.take_keep_lock(small, 1))
-    large.waiting = True
+    large.held_up = True
     assert not would_wait(small, lambda: slots.take_keep_lock(small, 1))
-    large.waiting = False
+    large.held_up = False
     assert would_wait(large, lambda: slots.take_keep_lock(large, 9))
     slots.withdraw(small)
     assert not would_wait(large, lambda: slots.take_keep_lock(large, 9))
@@ -103,7 +103,7 @@ def test_a_winner_does_not_wait_for_a_second_slot_that_is_stuck():
     with slots.lease(other):
         slots.take_keep_lock(winner, 1)
         assert would_wait(winner, lambda: lease(slots, winner, 2))
-        other.waiting = True
+        other.held_up = True
         assert lease(slots, winner, 2) == ["b"]
 
 
@@ -182,7 +182,7 @@ class Rig:
         rig = self
 
         class Scripted:
-            proposing = has_had_slot = waiting = kept = False
+            proposing = has_had_slot = held_up = kept = False
 
             def run(self):
                 rig.script(self, rig.control)

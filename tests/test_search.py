@@ -1,7 +1,10 @@
 """The best guess, bundles, seeds and failures that are not the candidate's, through the daemon."""
 
+import time
+
 import pytest
 
+from ratchet.cancel import Cancel
 from ratchet.judge import schedule
 from ratchet.store import Store
 from ratchet.store.tables import Measurement, Question, Turn
@@ -182,3 +185,37 @@ def test_after_a_slowdown_a_cheap_gain_is_kept_and_status_and_the_prompt_agree(l
     assert lab.outcomes() == ["kept", "discarded", "discarded"]
     assert log[1]["gain"] == pytest.approx(7, abs=2)
     assert f"is now {lab.status()['best']:g}" in lab.rows(Turn, Turn.experiment == 3)[0].prompt
+
+
+@pytest.mark.parametrize(("gain", "candidates", "pairs"), [(-500, 5, 1), (-20, 3, 2)])
+def test_a_gain_that_dwarfs_the_noise_leaves_more_of_the_money_to_the_search(lab, gain, candidates, pairs):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, gain), *((n, 40) for n in range(1, 9)))
+    make_scarce(lab)
+    lab.configure(agent={"price": {"input": 0, "output": 0}})
+    lab.ratchet("run", "--usd", 0.12 if pairs == 1 else 0.14)
+    assert len(lab.rows(Measurement)) <= (12 if pairs == 1 else 14)
+    assert [one["pairs"] for one in lab.status()["verified"]] == [pairs]
+    assert sum(not row["parts"] for row in lab.log()[1:]) == candidates
+
+
+def test_status_names_the_near_misses_that_wait_for_a_proof(lab):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -4))
+    make_scarce(lab)
+    lab.run(1)
+    assert lab.status()["near_misses"] == [1]
+    assert "1 promising change, to be proven when the run goes on: #1" in lab.ratchet("status").stdout
+
+
+def test_an_outage_of_the_agent_is_no_spare_time_for_measuring(lab, monkeypatch):
+    clock, sleep = time.monotonic, Cancel.sleep
+
+    def wait_an_hour(cancel, seconds):
+        monkeypatch.setattr(time, "monotonic", lambda: clock() + 3600)
+        sleep(cancel, 0)
+
+    monkeypatch.setattr(Cancel, "sleep", wait_an_hour)
+    lab.share()
+    lab.script('[ -e "$SHARED/tried" ] || { touch "$SHARED/tried"; exit 75; }; put A 120')
+    assert lab.run(1)[1]["seconds"] > 3600
+    with Store(lab.root / "runs" / "ratchet.db") as store:
+        assert 0 < store.run().proposal_seconds < 600

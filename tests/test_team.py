@@ -150,7 +150,7 @@ def test_the_proposer_hears_all_that_is_known(task_for, context):
         keeps=(Attempt(1, Outcome.KEPT, "warm up", value=2.5),),
         recent=recent,
         earlier=(Attempt(9, Outcome.CRASHED, "an old idea", "out of memory"),),
-        best_log="best ends",
+        parent_log="best ends",
         last_log="last ends",
         memory="- dropout is a dead end",
         suggestion="try muon",
@@ -177,7 +177,7 @@ def test_the_prompt_levels_off_and_its_first_part_can_be_cached(task_for):
 def test_nothing_in_a_brief_can_make_the_prompt_large(task_for):
     huge = "word " * 20_000
     attempts = [Attempt(at, outcome, huge, huge) for at in range(40) for outcome in Outcome]
-    fields = dict.fromkeys(("best_log", "last_log", "memory", "suggestion"), huge)
+    fields = dict.fromkeys(("parent_log", "last_log", "memory", "suggestion"), huge)
     task = task_for(after(attempts, earlier=tuple(attempts), corrections=(huge,) * 20, **fields))
     assert len(task.prompt) < 70_000
 

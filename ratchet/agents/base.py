@@ -85,7 +85,7 @@ class Exit:
 
 
 class Workspace(Protocol):
-    """Gives an agent a private copy of the best tree, without the hidden files.
+    """Gives an agent a private copy of the experiment's parent (the best or the guess), without the hidden files.
 
     Paths are relative, with slashes.
     """
@@ -110,7 +110,7 @@ class Workspace(Protocol):
     def may_edit(self, path: str) -> bool: ...
 
     def change(self) -> Change:
-        """Return how the files now differ from the best tree."""
+        """Return how the files now differ from the experiment's parent."""
 
     def final_change(self) -> Change:
         """Return the change, and promise to write nothing more.
@@ -156,8 +156,8 @@ class AgentContext(Protocol):
     def show(self, detail: str) -> None:
         """Say in `status` what the agent is doing now."""
 
-    def has_worked(self, command: str) -> bool:
-        """Check whether this run has recorded a Call with this `working_command`."""
+    def has_worked(self, command_digest: str) -> bool:
+        """Check whether a launch of the agent's command with this digest has succeeded in this run."""
 
     def usd_left(self) -> float | None:
         """Return the dollars that are neither spent nor reserved, or None if there is no limit."""

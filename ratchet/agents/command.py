@@ -23,7 +23,7 @@ from ratchet.records import Call
 from ratchet.text import one_line
 
 RETRIES = 3
-# How often a strange failure of a command that has worked is then waited out: for 47 minutes by default.
+# How often an unrecognised failure of a command that has worked is then waited out: for 47 minutes by default.
 PATIENT_RETRIES = 11
 
 
@@ -36,7 +36,7 @@ class _Work:
     context: AgentContext
     costs: list[float | None] = field(default_factory=list)
     attempts: int = 0
-    strange_failures: int = 0
+    unrecognised_failures: int = 0
 
 
 class Command:
@@ -72,16 +72,16 @@ class Command:
             ending = CustomTurn(*turn, self._command).run(launch)
         if isinstance(ending, Ending):
             return ending
-        work.strange_failures += 1
-        if work.strange_failures <= RETRIES:
+        work.unrecognised_failures += 1
+        if work.unrecognised_failures <= RETRIES:
             return None
-        if work.strange_failures <= RETRIES + PATIENT_RETRIES and work.context.has_worked(self._digest):
+        if work.unrecognised_failures <= RETRIES + PATIENT_RETRIES and work.context.has_worked(self._digest):
             said = one_line(failures.last_words(ending.exit, ending.report)[-200:]) or "it printed nothing"
             raise Outage(
                 f"the agent's command, which has worked before, failed with {ending.exit.code}: {said}"
             )
         advice = "If it needs a key, name that in `agent.secrets`. Mend it or change `agent.command`"
-        raise Blocked(self._explain(f"failed {work.strange_failures} times in a row", advice, ending))
+        raise Blocked(self._explain(f"failed {work.unrecognised_failures} times in a row", advice, ending))
 
     def _launch(self, work: _Work, start: Callable[[float | None], Launched]) -> Launched:
         """Make one launch and record its cost. A paid preset first reserves the highest cost so far.

@@ -48,7 +48,8 @@ class Ending:
     tools: tuple[ToolUse, ...] = ()
 
 
-# Calls its argument with the dollars that it may spend, pays for that, and raises the failures that it knows.
+# Wraps one launch. It calls `start(dollars_left)`, records the cost, and for a failure that it recognises raises
+# Outage, Blocked or Exhausted.
 Launcher = Callable[[Callable[[float | None], Launched]], Launched]
 
 

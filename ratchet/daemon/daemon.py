@@ -148,7 +148,7 @@ class Daemon:
         runtime.store.answer(blocks, "approved")
         self._journal.update_run(state="running", why="", warnings={}, started_at=now, updated_at=now)
         settings = runtime.settings.value
-        runtime.budget.hold_back(verify.evaluations(settings))
+        verify.hold_back(runtime)
         verb = "Continuing" if self._has_baseline() else "Starting"
         self._journal.event(
             "start", f"{verb} the run {run.name}; budget: {runtime.budget.describe()}. {choice.explanation}"
@@ -195,10 +195,10 @@ class Daemon:
             self._control,
             RunGuards(runtime.store, journal.run.name, runtime.settings),
             Archivist(agents, agents.briefs.memory, runtime.activities, runtime.branch),
+            on_outcome=lambda: verify.hold_back(runtime),
         )
 
     def _verify(self) -> None:
-        self._runtime.budget.hold_back(0)
         try:
             rows = verify.verify_gain(self._runtime)
             self._doubt = next((f"THE GAIN DOES NOT HOLD. {r.summary}" for r in rows if not r.holds), None)

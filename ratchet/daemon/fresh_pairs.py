@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from ratchet.daemon.wiring import Runtime
 from ratchet.errors import Exhausted, RatchetError
 from ratchet.experiment.results import compared
-from ratchet.judge.fresh import ClaimedGain, FreshPairs, FreshVerdict, Holds, fails_more_often, judge_fresh
+from ratchet.judge.fresh import (
+    LEAST_PAIRS,
+    ClaimedGain,
+    FreshPairs,
+    FreshVerdict,
+    Holds,
+    fails_more_often,
+    judge_fresh,
+)
 from ratchet.records import Purpose, Way
 from ratchet.runtime.activity import Activity
 from ratchet.runtime.branch import Version
@@ -14,7 +22,6 @@ from ratchet.runtime.evaluator import BrokenPair
 from ratchet.store.rows import VerificationRow
 from ratchet.text import counted, number
 
-LEAST_PAIRS = 2  # a run holds back the time and the money for these
 _PAIRS_AT_ANY_COST, _MOST_PAIRS = 5, 100
 _LEAST_TRIES, _MOST_TRIES = 3, 10  # before a side that has never worked is given up
 _IN_TURN_EVERY = 4  # a gain that shows on a shared core is also checked with each version running alone
@@ -30,6 +37,7 @@ class Effort:
 
     seconds: float = 60.0  # beyond a few pairs, measuring goes on only this long, and only if it is free
     repeats: int | None = None  # exactly so many pairs, whatever they show
+    least: int = LEAST_PAIRS  # the pairs for which the run has held back its time and money
 
 
 def compare_afresh(
@@ -46,7 +54,7 @@ def compare_afresh(
             try:
                 pairs, failed = _add_pair(runtime, activity, pairs, (before, after), split, in_turn)
             except Exhausted:
-                if pairs.complete < LEAST_PAIRS:
+                if not pairs.complete:
                     raise
                 break
             broken = broken or failed
@@ -91,7 +99,7 @@ def _goes_on(
     if verdict.settled or pairs.rounds >= (_MOST_PAIRS if cheap else _PAIRS_AT_ANY_COST):
         return False
     # The run's time has to cover this pair, and the holdout's least.
-    return pairs.rounds < LEAST_PAIRS or budget.seconds_left() > 1 + 4 * seconds / pairs.rounds
+    return pairs.rounds < effort.least or budget.seconds_left() > 1 + 4 * seconds / pairs.rounds
 
 
 def _add_pair(

@@ -56,11 +56,12 @@ class Loop:
         control: Control,
         guards: RunGuards,
         archivist: Archivist,
+        on_outcome: Callable[[], None] = lambda: None,
     ) -> None:
         """`capacity` is told whether all is idle. It returns None while new settings are on their way."""
         self._queue, self._new_experiment, self._capacity = queue, new_experiment, capacity
         self._journal, self._budget, self._control = journal, budget, control
-        self._guards, self._archivist = guards, archivist
+        self._guards, self._archivist, self._on_outcome = guards, archivist, on_outcome
         self._threads = ThreadPoolExecutor(_MOST_THREADS, "experiment")
         self._wake = threading.Event()
         self._in_flight: dict[Experiment, Future[None]] = {}
@@ -146,7 +147,7 @@ class Loop:
             in_hand = [one for one in going_on if one.has_had_slot]
             if not in_hand and not self._blocked and not self._control.paused:
                 in_hand = [one for one in going_on if not one.cancel.is_set()][:1]
-            going_on = [one for one in in_hand if not one.waiting]
+            going_on = [one for one in in_hand if not one.held_up]
             for experiment in self._in_flight:
                 experiment.may_repair = False
         for experiment in self._in_flight:
@@ -167,6 +168,7 @@ class Loop:
 
     def _after_outcome(self, experiment: Experiment) -> None:
         self._archivist.note(experiment.id)
+        self._on_outcome()
         if experiment.kept:
             self._exhausted = None  # a new best gives the tuner new things to try
             self._tried_last_bundle = False

@@ -7,12 +7,12 @@ from itertools import pairwise
 
 from ratchet.config import Settings
 from ratchet.daemon.baseline import build_pool
-from ratchet.daemon.fresh_pairs import LEAST_PAIRS, Effort, Unverified, compare_afresh
+from ratchet.daemon.fresh_pairs import Effort, Unverified, compare_afresh
 from ratchet.daemon.options import changed_keys, stored_settings
 from ratchet.daemon.repo_lock import lock_repository
 from ratchet.daemon.wiring import Mode, Runtime, open_runtime, open_scratch_runtime
 from ratchet.errors import Cancelled, RatchetError, SetupError
-from ratchet.judge.fresh import ClaimedGain, base_by_chain
+from ratchet.judge.fresh import LEAST_PAIRS, ClaimedGain, base_by_chain, least_pairs
 from ratchet.project import Project
 from ratchet.records import Outcome
 from ratchet.runtime.listener import Listener
@@ -22,22 +22,25 @@ from ratchet.store.rows import ExperimentRow, RunRow, VerificationRow
 _EACH_SECONDS = 20.0
 
 
+def hold_back(runtime: Runtime) -> None:
+    """Keep the time and the money that the verification at the end of the run needs, as the run stands now."""
+    runtime.budget.hold_back(2 * sum(_least_pairs(runtime).values()))
+
+
 def evaluations(settings: Settings) -> int:
-    """Return how many evaluations the verification at the end of a run takes at the least."""
+    """Return how many evaluations a run holds back for its verification, while it has no large gain."""
     return 2 * LEAST_PAIRS * len(_splits(settings))
 
 
 def verify_gain(runtime: Runtime, *, each: bool = False, repeats: int | None = None) -> list[VerificationRow]:
     """Compare the best with the base, and with `each`, every keep with the one before. Raises Unverified."""
     branch, store, keeps = runtime.branch, runtime.store, runtime.store.keeps(runtime.journal.run)
-    found = []
-    for split in _splits(runtime.settings.value) if _has_gain(runtime) else ():
+    found, splits_to_do = [], _least_pairs(runtime) if _has_gain(runtime) else {}
+    for split in list(splits_to_do):
+        effort = Effort(repeats=repeats, least=splits_to_do.pop(split))
+        runtime.budget.hold_back(2 * sum(splits_to_do.values()))
         claim = _claim(runtime, keeps, split)
-        found.append(
-            store.add(
-                compare_afresh(runtime, branch.base, branch.best, split, claim, Effort(repeats=repeats))
-            )
-        )
+        found.append(store.add(compare_afresh(runtime, branch.base, branch.best, split, claim, effort)))
     steps = pairwise([branch.base, *(branch.load(row.id, row.commit) for row in keeps)] if each else [])
     for (before, after), keep in zip(steps, keeps, strict=False):
         claim, effort = _claim(runtime, [keep]), Effort(_EACH_SECONDS, repeats)
@@ -46,6 +49,19 @@ def verify_gain(runtime: Runtime, *, each: bool = False, repeats: int | None = N
         )
     runtime.journal.warn("verify", None)
     return found
+
+
+def _least_pairs(runtime: Runtime) -> dict[str, int]:
+    """Return the fewest pairs for each split. The waiting near misses count, since the run ends with their proof."""
+    run, store, noise = runtime.journal.run, runtime.store, runtime.ledger.noise
+    pairs = dict.fromkeys(_splits(runtime.settings.value), LEAST_PAIRS)
+    if noise.sd and not run.timing:
+        steps = (
+            *store.bests(run),
+            *store.experiments_with_ids(run.name, run.near_misses if run.guess else ()),
+        )
+        pairs["validation"] = least_pairs(sum(step.gain or 0.0 for step in steps), noise)
+    return pairs
 
 
 def _has_gain(runtime: Runtime) -> bool:

@@ -104,8 +104,8 @@ class _Context:
     def show(self, detail: str) -> None:
         self.activity.show_detail(detail)
 
-    def has_worked(self, command: str) -> bool:
-        return self.agents.store.command_has_worked(self.agents.journal.run.name, command)
+    def has_worked(self, command_digest: str) -> bool:
+        return self.agents.store.command_has_worked(self.agents.journal.run.name, command_digest)
 
     def usd_left(self) -> float | None:
         return self.agents.budget.usd_left()

@@ -47,13 +47,9 @@ class Briefs:
 
     def brief(self, experiment: int) -> Brief:
         """Return all that is known now, for the agents that work on this experiment."""
-        run, folder, history, best = (
-            self.journal.run,
-            self.journal.folder,
-            self.history,
-            self.near_misses.starting_point(),
-        )
-        built_on = self.journal.run.near_misses if best is not self.branch.best else []
+        run, folder, history = self.journal.run, self.journal.folder, self.history
+        parent = self.near_misses.starting_point()
+        built_on = self.journal.run.near_misses if parent is not self.branch.best else []
         others = history.others(experiment)
         keeps = history.in_the_code(others, built_on)
         latest = history.keeps()[-1:]  # read last, since another slot may make the first keep meanwhile
@@ -74,21 +70,21 @@ class Briefs:
             metric=run.metric,
             goal=cast(Goal, run.goal),
             baseline=history.baseline,
-            best=level,
+            parent_value=level,
             noise=noise,
             keeps=keeps,
             recent=tuple(one for one in others if one.id not in in_the_code),
             earlier=history.earlier,
             since_keep=since_keep,
             panel_has_met=panel_has_met,
-            best_log=tail(folder.read_log(best.experiment), _LOG_LINES),
+            parent_log=tail(folder.read_log(parent.experiment), _LOG_LINES),
             last_log=tail(folder.read_log(last_evaluated), _LOG_LINES) if last_evaluated else "",
             memory=self.memory.read(),
             suggestion=suggestion.text if suggestion else None,
             corrections=history.corrections(),
-            best_id=best.experiment,
+            parent_id=parent.experiment,
             last_id=last_evaluated,
-            curves={id: history.curves(id) for id in (best.experiment, *reversed(evaluated))},
+            curves={id: history.curves(id) for id in (parent.experiment, *reversed(evaluated))},
             profile=self.profiler.stored(self.branch.best),
             builds_on=suggestion.builds_on if suggestion else None,
         )

@@ -73,9 +73,9 @@ class Experiment:
         self._redos = 0
 
     @property
-    def waiting(self) -> bool:
+    def held_up(self) -> bool:
         """Check whether it is waiting for something outside, such as the end of an outage."""
-        return self._activity is not None and self._activity.waiting
+        return self._activity is not None and self._activity.held_up
 
     @property
     def has_had_slot(self) -> bool:
@@ -100,7 +100,8 @@ class Experiment:
         """Get the experiment's first change. Of several attempts at it, the one that measures best is taken."""
         began = time.monotonic()
         drafts = self._stages.proposer.propose(activity, self._item)
-        self.proposing, self._proposal_seconds = False, time.monotonic() - began
+        self.proposing = False
+        self._proposal_seconds = max(time.monotonic() - began - activity.seconds_held_up, 0.0)
         self._on_proposed()
         if isinstance(drafts, NeedsApproval):
             return drafts

@@ -45,15 +45,12 @@ class NearMisses:
         self._store, self._journal, self._repository, self._branch = store, journal, repository, branch
         self._ledger, self._budget, self._settings = ledger, budget, settings
         self._lock = threading.RLock()
-        self._cached_guess: tuple[Version, list[int], Version] | None = (
-            None  # a best, near misses, and their guess
-        )
+        # A best, the near misses on top of it, and the guess that they make.
+        self._cached_guess: tuple[Version, list[int], Version] | None = None
 
     def waiting(self) -> list[ExperimentRow]:
         """Return the near misses, in the order in which they were found."""
-        run = self._journal.run
-        rows = {row.id: row for row in self._store.experiments_with_ids(run.name, run.near_misses)}
-        return [rows[id] for id in run.near_misses]
+        return self._rows(self._journal.run.near_misses)
 
     @property
     def cheap_pairs(self) -> int:
@@ -76,7 +73,9 @@ class NearMisses:
     def note_proposal_time(self, seconds: float) -> None:
         """Update the mean time of a proposal. Measuring is free for that long, since the slot would be idle."""
         mean = self._journal.run.proposal_seconds
-        self._journal.update_run(proposal_seconds=mean + (seconds - mean) * 0.3, durable=False)
+        self._journal.update_run(
+            proposal_seconds=mean + (seconds - mean) * (0.3 if mean else 1), durable=False
+        )
 
     def schedule(self, *, in_flight: int = 0, last_chance: bool = False) -> ProofSchedule:
         """Return what decides when the next proof is due. `in_flight` experiments are yet to be paid for."""
@@ -94,7 +93,9 @@ class NearMisses:
         gains = [row.gain or 0.0 for row in self.waiting()]
         schedule = ProofSchedule(self.cheap_pairs, gains, noise, tries, proved_at > 0, left, last_chance)
         metric = self._settings.value.metric
-        schedule = replace(schedule, proofs_can_wait=noise.sd > 0 and not (run.timing or metric.min_gain))
+        schedule = replace(
+            schedule, may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain)
+        )
         # A time or the greedy rule has no guess, so it follows the cheap schedule, however few pairs fit.
         return (
             schedule
@@ -105,12 +106,8 @@ class NearMisses:
     def starting_point(self) -> Version:
         """Bring the guess up to date, and return the version that proposals start from and are compared with."""
         with self._lock:
-            best = self._branch.best
-            guess = (
-                self._guess(best)
-                if self._journal.run.near_misses and self.proposals_start_from_guess
-                else best
-            )
+            best, ids = self._branch.best_and_near_misses()
+            guess = self._guess(best, ids) if ids and self.proposals_start_from_guess else best
             before, tree = self._journal.run.guess, None if guess is best else guess.commit.tree
             if tree != before:
                 self._journal.update_run(guess=tree, durable=False)
@@ -161,15 +158,15 @@ class NearMisses:
                 fitting += [part] if own else []
         return tuple(edit for edit in edits.values() if edit.before != edit.after), fitting
 
-    def _guess(self, best: Version) -> Version:
+    def _rows(self, ids: Sequence[int]) -> list[ExperimentRow]:
+        rows = {row.id: row for row in self._store.experiments_with_ids(self._journal.run.name, ids)}
+        return [rows[id] for id in ids]
+
+    def _guess(self, best: Version, ids: list[int]) -> Version:
         """Return the guess. It needs a commit of its own if the best has moved, or a near miss was dropped."""
-        if (
-            self._cached_guess
-            and self._cached_guess[0] is best
-            and self._cached_guess[1] == self._journal.run.near_misses
-        ):
+        if self._cached_guess and self._cached_guess[0] is best and self._cached_guess[1] == ids:
             return self._cached_guess[2]
-        waiting, guess = self.waiting(), best
+        waiting, guess = self._rows(ids), best
         change, fitting = self.combine(waiting, best)
         self.drop({row.id for row in waiting} - {row.id for row in fitting})
         if change:

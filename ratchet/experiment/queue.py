@@ -1,4 +1,7 @@
-"""The one door by which work enters: a person's change, parked experiments that may go on, a bundle, a proposal."""
+"""Hands out the next experiment: a person's change, a parked one that may go on, a bundle, or a new proposal.
+
+A parked experiment is unfinished, but has no thread. It waits for approval, or was cut off in its review.
+"""
 
 from dataclasses import dataclass
 

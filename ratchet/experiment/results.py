@@ -31,7 +31,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Comparison:
-    """How a candidate's measurements compare with the best's."""
+    """How a candidate's measurements compare with those of its parent, which is the best or the guess."""
 
     value: float
     gain: Gain

@@ -177,12 +177,14 @@ def _with_result(
         return replace(brief, recent=(*brief.recent, replace(attempt, outcome=Outcome.CRASHED))), leader
     if not leader:  # the first that works has nothing to be compared with
         return replace(
-            brief, best=found.value, recent=(*brief.recent, replace(attempt, outcome=Outcome.DISCARDED))
+            brief,
+            parent_value=found.value,
+            recent=(*brief.recent, replace(attempt, outcome=Outcome.DISCARDED)),
         ), found
     gain = advantage(found.value, leader.value, brief.goal)
     attempt = replace(
         attempt, outcome=Outcome.KEPT if gain > 0 else Outcome.DISCARDED, value=found.value, gain=gain
     )
     if gain > 0:
-        return replace(brief, best=found.value, keeps=(*brief.keeps, attempt)), found
+        return replace(brief, parent_value=found.value, keeps=(*brief.keeps, attempt)), found
     return replace(brief, recent=(*brief.recent, attempt)), leader

@@ -28,7 +28,7 @@ LEVEL_WINDOW = 6  # the incumbent's value is the mean of this many of its latest
 # where no slump warns that the machine has changed.
 DRIFT_AFTER, EXACT_DRIFT_AFTER = 35, 25
 # A slump is this many results in a row, each worse by this many standard deviations. It suggests throttling.
-SLUMP, SLUMP_SDS = 8, 3.0
+SLUMP, SLUMP_SDS = 12, 3.0
 LUCK_AFTER = 25  # an incumbent with one value, which may be luck, is measured again after this many others
 SEED_USES = 6  # a search that stays on one seed for longer finds what is lucky on that seed
 SLOT_WINDOW = 60  # a slot remembers this many of its latest samples

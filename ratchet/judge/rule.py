@@ -16,7 +16,7 @@ from ratchet.records import Goal
 # changing any of these numbers costs.
 CLEAR_BAR = 3.0  # for a first look to be worth a proof of its own
 EARLY_DF = 8  # with fewer repeats the noise is barely known, and a first look needs two thirds of its bar
-NEAR_MISS_BAR = 0.2  # for a first look to make a near miss
+NEAR_MISS_BAR = 0.15  # for a first look to make a near miss
 CHEAP_NEAR_MISS_BAR = 1.0  # after a whole trial where measuring is cheap
 DROP_BAR = -0.5  # a bundle that is below this on fresh pairs is given up
 KEEP_P, CHEAP_P = 0.05, 0.0005  # the one-sided p-value that a keep must be below

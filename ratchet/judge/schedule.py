@@ -14,9 +14,9 @@ LEAST_CHEAP_PAIRS = 5
 # number is larger in a budget with few evaluations left, where each proof costs a share of all the progress.
 FEW_EVALUATIONS, TRIES_PER_PROOF_IN_LONG_RUN, TRIES_PER_PROOF_IN_SHORT_RUN = 400, 12, 50
 BUNDLE_SDS = 8.0  # near misses are worth a proof when their gains add up to this many standard deviations
-ONE_PAIR_SDS = 15.0  # with this many, one pair is likely to prove them
+ONE_PAIR_SDS = 7.0  # with this many, one pair is likely to prove them at the end of a run
 CHEAP_BUNDLE_PARTS = 4  # where measuring is cheap, this many near misses are worth a proof whatever their sum
-LEAST_LEFT_FOR_DRIFT_CHECK = 10  # with fewer evaluations left, none is spent on checking the machine
+LEAST_LEFT_FOR_DRIFT_CHECK = 30  # with fewer evaluations left, none is spent on checking the machine
 LAST_BAR = 1.0  # for a first look to be followed by a proof, if no bundle can follow
 
 
@@ -41,9 +41,9 @@ class ProofSchedule:
     proved_before: bool
     evaluations_left: float
     last_chance: bool = False  # the run is about to end, whatever evaluations are left
-    proofs_can_wait: bool = (
-        False  # in this run, a large gain may have been queued while evaluations were scarce
-    )
+    # Whether one large near miss may make a bundle by itself, even where measuring is cheap. It may be left from
+    # a time when evaluations were scarce.
+    may_bundle_one_alone: bool = False
 
     @property
     def ending(self) -> bool:
@@ -60,15 +60,15 @@ class ProofSchedule:
         """Check whether to prove the waiting near misses now."""
         if self.cheap_pairs:
             many = len(self.waiting) >= CHEAP_BUNDLE_PARTS or self._adds_up(BUNDLE_SDS)
-            if len(self.waiting) == 1:  # a large one is left from a time when its proof had to wait
-                return self.proofs_can_wait and self._adds_up(BUNDLE_SDS) and self.tries > 0
+            if len(self.waiting) == 1:
+                return self.may_bundle_one_alone and self._adds_up(BUNDLE_SDS) and self.tries > 0
             return bool(self.waiting) and (self.ending or many)
-        worth_it = self.ending or (self._adds_up(BUNDLE_SDS) and self._may_prove)
+        worth_it = self.ending or (self._adds_up(BUNDLE_SDS) and self._enough_tries_for_proof)
         return bool(self.waiting) and self.tries > 0 and worth_it
 
     def rule(self, *, bundle: bool = False, on_guess: bool = False) -> Rule:
         """Return the rule for a bundle or a candidate. One that builds on near misses is proven only with them."""
-        bar = LAST_BAR if self.ending else CLEAR_BAR if self._may_prove else math.inf
+        bar = LAST_BAR if self.ending else CLEAR_BAR if self._enough_tries_for_proof else math.inf
         return Rule(
             bundle=bundle,
             cheap=bool(self.cheap_pairs) and not on_guess,
@@ -78,10 +78,12 @@ class ProofSchedule:
         )
 
     @property
-    def _may_prove(self) -> bool:
+    def _enough_tries_for_proof(self) -> bool:
+        """Check whether enough candidates have passed since the last proof. A long run's first need not wait."""
         if self.evaluations_left > FEW_EVALUATIONS:
             return self.tries >= TRIES_PER_PROOF_IN_LONG_RUN or not self.proved_before
         return min(self.tries, self.evaluations_left) >= TRIES_PER_PROOF_IN_SHORT_RUN
 
     def _adds_up(self, sds: float) -> bool:
+        """Check whether the waiting gains add up to this many standard deviations of the noise."""
         return sum(self.waiting) >= sds * self.noise.sd

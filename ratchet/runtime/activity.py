@@ -60,15 +60,16 @@ class Activity:
         self.had_slot = False  # its trial has begun, so a gentle stop lets it finish
         self.urgent = False  # a person waits for it, so it is the first to get a slot, even in a pause
         self.obstacle: str | None = None  # why the slot that it holds cannot be used now
+        self.seconds_held_up = 0.0  # by outages, obstacles and pauses
         self._owner, self._journal = owner, owner.journal
         self._cancel_wait = Cancel(cancel, owner.control.stop)
         self._text = ""
-        self._waiting_threads: set[int] = set()
+        self._held_up_threads: set[int] = set()
 
     @property
-    def waiting(self) -> bool:
+    def held_up(self) -> bool:
         """Check whether it is waiting for something outside, or for the end of a pause."""
-        return bool(self._waiting_threads)
+        return bool(self._held_up_threads)
 
     def show(self, text: str, *, waiting: bool = False) -> None:
         """Say in `status` what it is doing now."""
@@ -77,7 +78,7 @@ class Activity:
 
     def show_detail(self, detail: str) -> None:
         """Add a detail, such as an agent's latest tool call, to what `status` says. It never hides a wait."""
-        if self._text and not self.waiting and not self.background:
+        if self._text and not self.held_up and not self.background:
             self._journal.show(self.experiment, f"{self._text} ({detail})")
 
     @contextmanager
@@ -139,7 +140,7 @@ class Activity:
     def wait_while_paused(self) -> None:
         """Wait until a person resumes the run."""
         if self._owner.control.paused:
-            with self._marked_as_waiting():
+            with self._marked_as_held_up():
                 while self._owner.control.paused:
                     self._cancel_wait.sleep(TICK)
                 self._cancel_wait.check()
@@ -155,18 +156,20 @@ class Activity:
     def _wait(self, text: str, seconds: float) -> None:
         before = self._text
         self._journal.show(None if self.background else self.experiment, text, waiting=True)
-        with self._marked_as_waiting():
+        with self._marked_as_held_up():
             self._cancel_wait.sleep(seconds)
         self.show(before)
 
     @contextmanager
-    def _marked_as_waiting(self) -> Iterator[None]:
+    def _marked_as_held_up(self) -> Iterator[None]:
         self._owner.on_wait()
-        self._waiting_threads.add(threading.get_ident())
+        self._held_up_threads.add(threading.get_ident())
+        began = time.monotonic()
         try:
             yield
         finally:
-            self._waiting_threads.discard(threading.get_ident())
+            self.seconds_held_up += time.monotonic() - began
+            self._held_up_threads.discard(threading.get_ident())
 
 
 @contextmanager

@@ -60,6 +60,11 @@ class Branch:
             best, peak = self.best, self._peak
         return best if peak[0] == best.experiment else self.load(*peak)
 
+    def best_and_near_misses(self) -> tuple[Version, list[int]]:
+        """Return the best, and the near misses that wait on top of it. A bundle's keep changes both at once."""
+        with self._keeping:
+            return self.best, self._journal.run.near_misses
+
     def keep(self, parent: Version, version: Version, reason: str, **fields: Any) -> ExperimentRow | None:
         """Finish an experiment as kept, and make it the best. Returns None if `parent` is no longer the best."""
         with self._keeping:

@@ -59,7 +59,7 @@ def deadline(until: str) -> float:
 
 
 class Budget:
-    """Counts the experiments, the time and the money that one allowance has used. It does no I/O."""
+    """Counts the experiments, the time and the money that one `ratchet run` has used of its limits. It does no I/O."""
 
     def __init__(self, allowance: AllowanceRow, began: float) -> None:
         """`began` is when this command started, by `time.monotonic`."""
@@ -67,7 +67,7 @@ class Budget:
         self._began = began - allowance.spent_seconds
         self._changed = threading.Condition()
         self._reserved = list[float]()
-        self._closing_evaluations = 0
+        self._verification_evaluations = 0
 
     @property
     def evaluation_seconds(self) -> float:
@@ -80,7 +80,7 @@ class Budget:
         return self._row.evaluation_usd
 
     def tally(self) -> AllowanceRow:
-        """Return the allowance as it stands now, ready to be stored."""
+        """Return the limits and what has been spent of them, as a row to store."""
         return self._row.changed(spent_seconds=time.monotonic() - self._began)
 
     def describe(self) -> str:
@@ -99,8 +99,8 @@ class Budget:
         self._change(experiments=limits.experiments, seconds=limits.seconds, usd=limits.usd)
 
     def hold_back(self, evaluations: int) -> None:
-        """Keep the time and the money for this many evaluations out of the experiments' reach."""
-        self._closing_evaluations = evaluations
+        """Keep the time and the money for this many evaluations for the verification at the end."""
+        self._verification_evaluations = evaluations
 
     def experiments_left(self) -> float:
         row = self._row
@@ -112,17 +112,17 @@ class Budget:
 
     def working_seconds(self) -> float:
         """Return the time that experiments may still use."""
-        closing = self._closing_evaluations * (self.evaluation_seconds * _TIME_MARGIN + 0.05)
-        if closing:  # a noisy gain takes more pairs to verify, and a long run can spare the time for them
+        held_back = self._verification_evaluations * (self.evaluation_seconds * _TIME_MARGIN + 0.05)
+        if held_back:  # a noisy gain takes more pairs to verify, and a long run can spare the time for them
             whole = self._row.seconds or (self._row.deadline or self._row.at) - self._row.at
-            closing = max(closing, min(_VERIFY_SECONDS, _VERIFY_SHARE * whole))
-        return self.seconds_left() - closing
+            held_back = max(held_back, min(_VERIFY_SECONDS, _VERIFY_SHARE * whole))
+        return self.seconds_left() - held_back
 
     def usd_left(self) -> float | None:
         """Return what is neither spent, reserved nor held back, or None without a dollar limit."""
         if self._row.usd is None:
             return None
-        return max(0.0, self._row.usd - self._row.spent_usd - sum(self._reserved) - self._closing_usd())
+        return max(0.0, self._row.usd - self._row.spent_usd - sum(self._reserved) - self._verification_usd())
 
     def spent(self) -> str | None:
         """Say which limit allows no further experiment, if one does."""
@@ -131,7 +131,7 @@ class Budget:
             return f"the budget of {counted(row.experiments or 0, 'experiment')} is spent"
         if self.working_seconds() <= self.evaluation_seconds:
             return "the time is up"
-        left = math.inf if row.usd is None else row.usd - row.spent_usd - self._closing_usd()
+        left = math.inf if row.usd is None else row.usd - row.spent_usd - self._verification_usd()
         if row.spent_usd and (left <= 0 or left < self.evaluation_usd):
             return f"the budget of ${row.usd:g} is spent"
         return None
@@ -146,7 +146,7 @@ class Budget:
         return min(by_time, math.floor((usd + sum(self._reserved)) / self.evaluation_usd + 1e-6))
 
     def whole_seconds(self) -> float:
-        """Return the length of the allowance, which is infinite if it has no limit on time."""
+        """Return all the time that this `ratchet run` was given, which is infinite without a limit."""
         row = self._row
         return min(row.seconds or math.inf, (row.deadline or math.inf) - row.at)
 
@@ -183,8 +183,8 @@ class Budget:
                 mean += (seconds - mean) * (0.3 if mean else 1)
             self._change(evaluation_usd=max(self.evaluation_usd, usd), evaluation_seconds=mean)
 
-    def _closing_usd(self) -> float:
-        return self._closing_evaluations * self.evaluation_usd
+    def _verification_usd(self) -> float:
+        return self._verification_evaluations * self.evaluation_usd
 
     def _change(self, **fields: Any) -> None:
         with self._changed:

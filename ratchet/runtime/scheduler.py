@@ -88,19 +88,19 @@ class Scheduler:
         if keeper is who:
             return True  # even in a pause, since it is the work in hand
         if keeper and keeper not in self._using:
-            return False  # the best is about to move, and a candidate is better carried onto it first
+            return False  # the best is about to move, and a candidate is better rebased onto it first
         first = min(self._asking, key=lambda other: (not other.urgent, other.experiment))
         return who.experiment == first.experiment and (who.urgent or not self._paused())
 
     def _within_reach(self, count: int) -> int:
         """Return how many of `count` slots are worth waiting for. One whose holder is stuck is not."""
-        stuck = sum(len(slots) for who, slots in self._using.items() if who.waiting)
+        stuck = sum(len(slots) for who, slots in self._using.items() if who.held_up)
         return max(1, min(count, len(self.slots) - stuck))
 
     def _next_keeper(self) -> Activity | None:
-        if self._lock_holder and not self._lock_holder.waiting:
+        if self._lock_holder and not self._lock_holder.held_up:
             return self._lock_holder
-        contenders = (who for who in self._gains if not who.waiting)
+        contenders = (who for who in self._gains if not who.held_up)
         leader = max(contenders, key=lambda who: (self._gains[who], -who.experiment), default=None)
         return leader if leader in self._winners else None
 

@@ -111,8 +111,8 @@ class CopyWorkspace:
         self._outages = 0
         self._parent_files = owner.layout.visible(request.parent)
         self._files = changed(self._parent_files, start)
-        # Bubblewrap leaves mount points at the path of ratchet's own folder.
-        self._beside = (*owner.host.candidate.links, *owner.layout.scope.runs)
+        # The links and ratchet's own folder leave mount points in the copy, which are no part of the change.
+        self._mounted_paths = (*owner.host.candidate.links, *owner.layout.scope.runs)
         self.path = self._sandboxed.copy.path
         self.home = self.path.with_name("home")
         self.confined = owner.host.candidate.level is not Level.NONE
@@ -129,7 +129,7 @@ class CopyWorkspace:
         request, private = self._request, self._owner.private_git
         with self._owner.timing_lock.take("agent", request.cancel):
             git = (
-                private.entries(request.parent.tree, self._parent_files, self._beside)
+                private.entries(request.parent.tree, self._parent_files, self._mounted_paths)
                 if request.with_git
                 else {}
             )
@@ -228,7 +228,9 @@ class CopyWorkspace:
     def _is_litter(self, path: str, rules: dict[str, bytes]) -> bool:
         folder = "/" if os.path.isdir(self.path / path) else ""
         return (
-            bool(_LITTER & set(path.split("/"))) or below(path, self._beside) or ignored(path + folder, rules)
+            bool(_LITTER & set(path.split("/")))
+            or below(path, self._mounted_paths)
+            or ignored(path + folder, rules)
         )
 
     def _ignore_files(self) -> dict[str, bytes]:

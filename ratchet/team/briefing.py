@@ -153,9 +153,9 @@ class Briefing:
             -NOTES_SHOWN:
         ]
         noise = f" One measurement varies by about {brief.noise:.2g}." if brief.noise else ""
-        state = f"`{brief.metric}` was {number(brief.baseline)} at the start and is now {number(brief.best)}."
+        state = f"`{brief.metric}` was {number(brief.baseline)} at the start and is now {number(brief.parent_value)}."
         if not brief.keeps:  # the two figures then differ only by noise
-            state = f"Nothing has been kept yet, and `{brief.metric}` is {number(brief.best)}."
+            state = f"Nothing has been kept yet, and `{brief.metric}` is {number(brief.parent_value)}."
         return paragraphs(
             section(f"Experiment {brief.experiment}", state + noise),
             data_section("Kept, and so already in the code", attempt_lines(keeps)),
@@ -197,12 +197,12 @@ class Briefing:
     def logs(self) -> str:
         """Show what the latest attempts did: their diffs, their curves beside the best's, and the ends of two logs."""
         brief = self.brief
-        best, last = tail(brief.best_log, 20, 2000), tail(brief.last_log, 20, 2000)
+        best, last = tail(brief.parent_log, 20, 2000), tail(brief.last_log, 20, 2000)
         last_id = "" if brief.last_id is None else f"#{brief.last_id}: "
         return paragraphs(
             *self._latest_diffs(),
-            data_section("Curves", compared_curves(brief.curves, brief.best_id)),
-            data_section(f"#{brief.best_id}: the end of the best's log", best),
+            data_section("Curves", compared_curves(brief.curves, brief.parent_id)),
+            data_section(f"#{brief.parent_id}: the end of the best's log", best),
             data_section(f"{last_id}the end of the last log", last),
         )
 

@@ -61,6 +61,6 @@ def _broke(past: PastTry) -> bool:
 
 def _fails_alike(results: Sequence[tuple[Move, PastTry]], brief: Brief) -> bool:
     """Return whether different values all gave one far worse result, as a scorer's penalty does."""
-    far_worse = all(past.gain is not None and -past.gain > abs(brief.best) / 2 for _, past in results)
+    far_worse = all(past.gain is not None and -past.gain > abs(brief.parent_value) / 2 for _, past in results)
     values = {past.value for _, past in results}
     return len(results) >= _CHANCES and far_worse and len(values) == 1 and None not in values

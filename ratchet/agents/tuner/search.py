@@ -154,9 +154,15 @@ def _losses(tries: Sequence[PastTry], brief: Brief) -> tuple[Array, float]:
     sign = 1 if brief.goal == "minimize" else -1
     gains = np.array([past.gain for past in tries], dtype=float)
     after = np.array(
-        [-(past.gain or 0) if past.value is None else sign * (past.value - brief.best) for past in tries]
+        [
+            -(past.gain or 0) if past.value is None else sign * (past.value - brief.parent_value)
+            for past in tries
+        ]
     )
-    knee = max(float(np.median(abs(after))) if tries else 0, 3 * brief.noise, 1e-6 * abs(brief.best)) or 1.0
+    knee = (
+        max(float(np.median(abs(after))) if tries else 0, 3 * brief.noise, 1e-6 * abs(brief.parent_value))
+        or 1.0
+    )
     losses = np.minimum(np.arcsinh(after / knee), _WORST) - np.minimum(
         np.arcsinh((after + gains) / knee), _WORST
     )
