@@ -5,7 +5,11 @@ import pytest
 from ratchet import sandbox
 from tests.lab import Lab
 
-SLOWEST = ("test_slots_cluster", "test_faults")  # they go first, so that none is left to run alone
+SLOWEST = (
+    "test_slots_cluster",
+    "test_faults",
+    "test_mixed_faults",
+)  # they go first, so that none is left to run alone
 
 
 def pytest_xdist_auto_num_workers():

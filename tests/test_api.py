@@ -15,6 +15,7 @@ from ratchet.views.terminal import to_json
 MANUAL = (Path(__file__).parent.parent / "docs/python.md").read_text("utf-8")
 
 
+@pytest.mark.long
 def test_reads_are_the_json_of_the_commands_for_any_run(lab, monkeypatch, capsys):
     lab.script("put A 90", "put A 95")
     lab.run(2, "--name", "first")

@@ -46,6 +46,7 @@ def test_it_completes_experiments_and_repairs_a_crash(lab, cast):
     assert lab.status()["usd"] == pytest.approx(sum(row.usd for row in calls)) and calls[0].usd > 0
 
 
+@pytest.mark.long
 def test_each_outage_is_waited_out_under_the_same_id_and_is_not_counted(lab, cast):
     harm = call("edit", path=MODEL, delete=True)
     outages = [m.rate_limit(0.01), m.overloaded(), m.server_error(), m.server_error(503), m.stream_error()]
@@ -68,6 +69,7 @@ def test_a_wait_of_weeks_is_shown_and_a_stop_ends_it(lab, cast):
     assert lab.outcomes() == ["interrupted"] and lab.status()["budget"]["spent_experiments"] == 0
 
 
+@pytest.mark.long
 def test_what_waiting_cannot_mend_blocks_with_its_cause_and_costs_no_experiment(lab, cast):
     causes = [
         (m.bad_key(), "key was refused"),
@@ -103,6 +105,7 @@ def test_no_tool_is_run_from_a_reply_that_did_not_stop_for_it(lab, cast):
     assert all(reason.startswith("the change is empty") for reason in reasons) and "refusal" in reasons[2]
 
 
+@pytest.mark.long
 def test_a_tool_that_always_fails_is_not_called_again_and_the_run_stops_and_explains(lab, cast):
     lab.configure(guards={"idle_experiments": 2})
     cast.always["proposer"] = call("view", path="missing.py")
@@ -170,6 +173,7 @@ def test_no_holdout_number_reaches_a_request(lab, cast):
     ]
 
 
+@pytest.mark.long
 def test_a_flood_of_output_and_words_does_not_grow_the_prompt(lab, cast):
     lab.commit({"prepare/run.sh": "yes 'a line of the log' | head -20000\n" + FILES["prepare/run.sh"]})
     cast.always["proposer"] = lambda r: put("A", 1000 + cast.experiment(r), "Hypothesis: " + "word " * 5000)

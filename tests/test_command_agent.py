@@ -29,7 +29,7 @@ PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini": "gemini"}
 def bare_machine(tmp_path, monkeypatch):
     """No credentials, and nothing on PATH but what the scripts need, so that no real CLI can start."""
     (tmp_path / "bin").mkdir()
-    for program in ("cat", "sleep"):
+    for program in ("cat", "sleep", "sh", "grep", "tee"):
         (tmp_path / "bin" / program).symlink_to(shutil.which(program))
     environment = safe_environment("http://127.0.0.1:1", tmp_path) | {"PATH": str(tmp_path / "bin")}
     environment["HOME"] = str(tmp_path / "home")
@@ -393,12 +393,12 @@ def test_exit_code_75_is_waited_out_whatever_was_printed(work, context):
     assert len(context.outages) == 1
 
 
-def test_a_launch_that_was_lost_is_retried_from_clean_files(work, workspace, monkeypatch):
+def test_a_launch_that_was_lost_is_retried_from_clean_files(work, workspace):
     def lose_the_first(launch):
         (workspace.path / "play/a.py").write_text("half an edit")
-        monkeypatch.undo()
+        del workspace.launch
         raise Outage("its supervisor was killed")
 
-    monkeypatch.setattr(workspace, "launch", lose_the_first)
+    workspace.launch = lose_the_first
     work("true")
     assert workspace.read() == b"x = 1\ny = 2\n"

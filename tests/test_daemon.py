@@ -33,6 +33,7 @@ def detach(lab, *flags):
     return subprocess.run(command, cwd=lab.root, capture_output=True, text=True, timeout=120)
 
 
+@pytest.mark.long
 def test_a_detached_daemon_is_alone_can_be_paused_and_finishes_its_experiment_on_stop(gated):
     lab = gated
     lab.configure(evaluate={"lookahead": 1})
@@ -94,6 +95,7 @@ for line in range(1000):
     assert log.startswith("line 0\nline 1\n") and log.count("left out") == 1 and len(log) < 420
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "way",
     ["now", *(pytest.param(way, marks=pytest.mark.long) for way in (signal.SIGTERM, signal.SIGINT))],
@@ -170,6 +172,7 @@ def test_a_pause_holds_the_baseline_and_the_verification_between_their_measureme
     assert (lab.outcomes(), lab.status()["state"], count()) == (["kept"], "stopped", 5)
 
 
+@pytest.mark.long
 def test_stop_cuts_the_wait_for_an_outage_short(lab):
     lab.configure(guards={"backoff": "1h"})
     lab.script("exit 75")
@@ -180,6 +183,7 @@ def test_stop_cuts_the_wait_for_an_outage_short(lab):
     assert lab.outcomes() == ["interrupted"]
 
 
+@pytest.mark.long
 def test_saves_apply_from_the_next_proposal_and_a_broken_one_is_reported(gated):
     lab = gated
     lab.configure(notify=f'cat >> "{lab.shared}/notices"', budget={"experiments": 100})
@@ -226,6 +230,7 @@ def test_a_saved_env_that_moves_the_metric_makes_no_keep(lab):
     assert [(row["outcome"], row["value"]) for row in lab.log()[1:]] == [("discarded", 51), ("kept", 49)]
 
 
+@pytest.mark.long
 def test_the_user_may_work_in_the_repository_meanwhile(gated):
     lab = gated
     lab.commit({})
@@ -252,6 +257,7 @@ def test_the_user_may_work_in_the_repository_meanwhile(gated):
     assert len(lab.branch()) == 4
 
 
+@pytest.mark.long
 def test_a_full_disk_and_a_taken_gpu_pause_the_run_until_they_clear(lab, monkeypatch):
     """The GPU is a script named nvidia-smi, and the disk is full by a limit that no disk meets."""
     lab.run(0)
@@ -272,6 +278,7 @@ def test_a_full_disk_and_a_taken_gpu_pause_the_run_until_they_clear(lab, monkeyp
     assert len(lab.rows(Event, Event.kind == "guard")) == 2
 
 
+@pytest.mark.long
 def test_a_closed_pipe_does_not_end_the_run(lab):
     command = [sys.executable, "-m", "ratchet", "run", "--experiments", "2"]
     with subprocess.Popen(command, cwd=lab.root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as daemon:

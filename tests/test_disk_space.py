@@ -35,6 +35,7 @@ def finish(lab, experiments):
     return lab.run(experiments, "--for", "90s")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", [1, 2], ids=["one slot", "two slots"])
 @on_small_disk
 def test_the_files_of_discarded_candidates_do_not_pause_the_run(lab, slots):
@@ -44,6 +45,7 @@ def test_the_files_of_discarded_candidates_do_not_pause_the_run(lab, slots):
     assert lab.outcomes() == ["discarded"] * 4 + ["kept"]
 
 
+@pytest.mark.long
 @on_small_disk
 def test_the_files_of_a_killed_run_do_not_pause_the_next(lab):
     lab.share()
@@ -58,6 +60,7 @@ def test_the_files_of_a_killed_run_do_not_pause_the_next(lab):
     assert lab.outcomes() == ["interrupted", "kept"]
 
 
+@pytest.mark.long
 @on_small_disk
 def test_an_idle_slots_builds_and_scorer_files_go_when_another_slot_needs_the_space(lab):
     lab.configure(guards={"free_disk_mb": 50}, evaluate={"slots": 2})
@@ -94,6 +97,7 @@ def test_candidates_that_fill_the_disk_crash_and_the_run_goes_on(lab):
     assert all("filled the disk" in row["reason"] for row in log[1:3])
 
 
+@pytest.mark.long
 @on_small_disk
 def test_each_way_to_fill_the_disk_is_the_candidates_crash(lab):
     at_once = [

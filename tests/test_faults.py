@@ -127,8 +127,9 @@ class Witness:
         return log
 
 
-@pytest.mark.parametrize("kills", [20, pytest.param(200, marks=pytest.mark.long)])
-def test_kills_at_random_moments(lab, kills):
+@pytest.mark.long
+def test_kills_at_random_moments(lab):
+    kills = 200
     lab.configure(evaluate={"slots": 2, "lookahead": None}, guards={"idle_experiments": 100})
     lab.script(then=MIXED)
     witness, chance = Witness(lab, 10**6), random.Random(kills)
@@ -142,6 +143,7 @@ def test_kills_at_random_moments(lab, kills):
     assert "interrupted" in [row["outcome"] for row in witness.finish()]
 
 
+@pytest.mark.long
 def test_a_kill_after_each_write_between_the_commit_and_the_branch(lab):
     lab.script(then="put A $((100 - RATCHET_EXPERIMENT))")
     witness, seen = Witness(lab, 10**6), set()

@@ -257,6 +257,7 @@ def packs(lab):
     return len(list(lab.root.glob(".git/objects/pack/*.pack")))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
 def test_a_partial_clone_gets_its_files_in_one_fetch(lab, kind):
     remote = make_partial(lab, kind)

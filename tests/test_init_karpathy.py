@@ -89,6 +89,7 @@ def confine(twin, level):
     twin.agent(AGENT)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "synced", [True, pytest.param(False, marks=pytest.mark.long)], ids=["their venv", "fresh clone"]
 )
@@ -112,6 +113,7 @@ def test_it_needs_no_answers_and_changes_nothing_of_theirs(twin, level, synced):
     assert twin.git("status", "--porcelain") == "?? ratchet.toml"
 
 
+@pytest.mark.long
 def test_a_fork_with_its_own_compiler_cache_takes_the_seed_patch_that_doctor_offers(twin):
     own = 'os.environ["TRITON_CACHE_DIR"] = os.path.expanduser("~/.cache/fork/triton")\nLR ='
     twin.git("rm", "uv.lock")

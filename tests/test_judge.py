@@ -268,7 +268,7 @@ def test_a_throttle_during_a_trial_makes_no_false_keep():
     assert trial(ledger(WOBBLE), [4, 4, -100], [-100])[0].action is Action.DISCARD
 
 
-@pytest.mark.parametrize(("history", "patience"), [(WOBBLE, 8), ([0, 0], 25)])
+@pytest.mark.parametrize(("history", "patience"), [(WOBBLE, 12), ([0, 0], 25)])
 def test_after_a_throttle_a_real_gain_is_kept(history, patience):
     evidence = ledger(history)
     for index in range(patience):

@@ -104,6 +104,7 @@ def test_a_port_that_is_taken_is_a_clear_error(tmp_path):
         assert "Cannot listen on port" in command(tmp_path, "ui", "--port", taken.getsockname()[1], code=2)
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not BROWSER, reason="needs Chromium")
 def test_a_keep_appears_during_a_live_run_and_can_be_opened_filtered_and_compared(lab):
     lab.share()

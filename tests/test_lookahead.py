@@ -57,6 +57,7 @@ def test_a_conflict_is_redone_on_the_new_best_and_every_version_stays(ahead):
     assert "+A=80" in ahead.git("log", "-p", "--all")
 
 
+@pytest.mark.long
 def test_a_tuning_that_is_carried_states_just_what_it_changes(lab):
     names = "ABCD"
     run = '. ./playground/model.py\necho $((A * A + B * B + C * C + D * D)) > "$RATCHET_OUT/loss"\n'
@@ -114,6 +115,7 @@ def test_agents_do_not_run_beside_a_timing_metric(lab, lookahead):
     assert not (lab.shared / "clash").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.long) for n in range(2, 31))])
 def test_the_branch_stays_linear_whatever_the_order_of_finishing(lab, seed):
     chance = random.Random(seed)

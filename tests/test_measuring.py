@@ -33,6 +33,7 @@ def evaluations(lab, experiment):
     return len(lab.rows(Measurement, Measurement.experiment == experiment, Measurement.purpose != "verify"))
 
 
+@pytest.mark.long
 def test_a_failure_has_no_value_and_output_is_read_right_or_refused(printing):
     play(
         printing,
@@ -125,6 +126,7 @@ def test_the_greedy_rule_keeps_luck_and_says_so(lab):
     assert "THE GAIN DOES NOT HOLD" in lab.last.stdout
 
 
+@pytest.mark.long
 def test_after_a_throttle_the_best_is_measured_again_and_can_be_beaten(lab, level):
     add_noise(lab, [-1, 1, 0, 1, -1, 0, 0])
     confine(lab, level)
@@ -136,6 +138,7 @@ def test_after_a_throttle_the_best_is_measured_again_and_can_be_beaten(lab, leve
     assert lab.status()["verified"][0]["gain"] == pytest.approx(20, abs=2)
 
 
+@pytest.mark.long
 def test_simplifications_are_labelled_and_cannot_slide(lab):
     lab.commit({MODEL: "A=100\nB=-2\nC=-2\nD=0\nUNUSED=1\n"})
     lab.configure(metric={"simplify_within": 3.0}, sandbox={"level": "none"})

@@ -75,6 +75,7 @@ def test_a_locked_database_is_waited_for_and_said(lab):
     assert not lab.status()["needs_you"]
 
 
+@pytest.mark.long
 def test_stop_now_ends_a_daemon_whose_database_stays_locked(lab):
     notices = notifying(lab)
     daemon = start_held(lab)
@@ -87,6 +88,7 @@ def test_stop_now_ends_a_daemon_whose_database_stays_locked(lab):
     assert lab.outcomes() == ["kept", "interrupted", "kept", "kept"]
 
 
+@pytest.mark.long
 @on_small_disk
 def test_a_disk_that_is_full_for_a_while_is_waited_for_and_said(lab):
     notices = notifying(lab)
@@ -100,6 +102,7 @@ def test_a_disk_that_is_full_for_a_while_is_waited_for_and_said(lab):
     assert not lab.status()["needs_you"]
 
 
+@pytest.mark.long
 def test_a_git_that_stays_busy_needs_you_and_stop_now_gets_through(lab):
     lab.configure(guards={"backoff": "1h"})
     daemon = start_held(lab)
@@ -111,6 +114,7 @@ def test_a_git_that_stays_busy_needs_you_and_stop_now_gets_through(lab):
     assert lab.outcomes() == ["kept", "interrupted"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "command", [("clean", "-fdxq"), ("stash", "--all", "-q")], ids=lambda words: words[0]
 )
@@ -128,6 +132,7 @@ def test_deleting_the_runs_ends_the_run_with_the_cause_and_loses_no_record(lab, 
     assert len(lab.branch()) == 3 and not list(lab.root.glob(".git/ratchet-rescued*"))
 
 
+@pytest.mark.long
 def test_renaming_the_repository_ends_the_run_with_the_cause(lab):
     notices = notifying(lab)
     daemon = start_held(lab)
@@ -150,6 +155,7 @@ def test_a_best_that_keeps_failing_needs_you_and_then_blocks_the_run(lab):
     assert len(notices("stuck")) == len(notices("block")) == 1
 
 
+@pytest.mark.long
 def test_a_run_whose_time_ends_while_it_is_held_up_is_blocked(lab):
     lab.run(0)
     lab.configure(guards={"free_disk_mb": 1e12, "backoff": 0.001})
@@ -170,6 +176,7 @@ def test_a_time_limit_that_ends_in_the_baseline_says_that_it_is_too_short(lab):
     assert not lab.status()["needs_you"]
 
 
+@pytest.mark.long
 def test_values_from_before_a_change_of_env_are_not_used_after_a_restart(lab):
     lab.share()
     lab.configure(evaluate={"score": "read loss < $RATCHET_OUT/loss; echo loss: $((loss + ${MORE:-0}))"})
@@ -200,6 +207,7 @@ def test_what_verifying_costs_is_the_runs_and_no_finished_row_changes(lab):
                 connection.execute(statement)
 
 
+@pytest.mark.long
 def test_a_review_that_is_held_up_holds_no_other_keep_and_its_gain_is_not_lost(lab):
     lab.configure(evaluate={"lookahead": 1}, guards={"backoff": "1h"})
     with Cast(lab, router=False, tuner=False) as cast:

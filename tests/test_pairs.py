@@ -83,6 +83,7 @@ def test_a_simplification_is_measured_until_its_tolerance_is_decided(lab):
     assert log[1]["simplification"]
 
 
+@pytest.mark.long
 def test_near_misses_are_kept_together_on_the_same_scale(lab):
     timed(lab, MADE_UP, pairing="in-turn")
     lab.commit({MODEL: "A=100\n#\n#\nB=0\nC=0\n#\n#\nD=0\n"})
@@ -127,6 +128,7 @@ def test_a_failure_in_a_later_pair_is_the_candidate_s_unless_the_best_fails_too(
     assert lab.outcomes() == ["crashed", "kept"]
 
 
+@pytest.mark.long
 @linux
 def test_real_work_is_timed_on_one_core_and_a_sleeper_in_turn(lab):
     timed(lab, REAL, "wall_seconds")
@@ -140,6 +142,7 @@ def test_real_work_is_timed_on_one_core_and_a_sleeper_in_turn(lab):
     assert faster["numbers"]["cpu_seconds"] > 0
 
 
+@pytest.mark.long
 @linux
 @pytest.mark.parametrize(
     ("trick", "why"),
@@ -159,6 +162,7 @@ def test_a_candidate_that_behaves_otherwise_on_a_shared_core_is_timed_in_turn(la
     assert lab.outcomes() == ["kept" if trick.startswith("A=") else "discarded"]
 
 
+@pytest.mark.long
 @linux
 def test_cpu_seconds_is_ratchet_s_own_unless_the_baseline_prints_it(lab):
     timed(lab, REAL, "cpu_seconds", pairing="together")
@@ -181,6 +185,7 @@ def test_doctor_names_the_way_and_the_smallest_gain(lab):
     assert "run in turn, since `evaluate.pairing` says so. Up to" in said and "pairs show a gain of" in said
 
 
+@pytest.mark.long
 def test_turning_pairing_off_during_a_run_shows_in_status(lab):
     timed(lab, MADE_UP, pairing="in-turn")
     lab.script(then="sleep 60")

@@ -83,6 +83,7 @@ def compiled(cook, delay, *edits):
     return cook("A compiled project", files, *(("src/solver.c", edit) for edit in edits)).run(len(edits))
 
 
+@pytest.mark.long
 def test_a_compiled_project_runs_each_candidates_own_binary(cook):
     log = compiled(cook, 0, "s/x \\* x/x + x/", "s/x \\* x/x/", "s/int x;/int x/", "s/int x;/int x = 0;/")
     assert [row["outcome"] for row in log[1:4]] == ["crashed", "rejected", "crashed"]
@@ -174,6 +175,7 @@ ANSWER, SPLIT = os.environ["RATCHET_OUT"] + "/answer", os.environ["RATCHET_SPLIT
 """
 
 
+@pytest.mark.long
 def test_a_prompt_is_judged_through_an_outage_and_every_call_is_paid_for(cook, monkeypatch):
     files = {
         "prompt.txt": "Answer.",

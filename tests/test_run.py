@@ -97,6 +97,7 @@ def test_an_agent_that_costs_money_needs_a_limit(lab, monkeypatch):
     assert "--no-limit" in lab.ratchet("run", code=2).stderr
 
 
+@pytest.mark.long
 def test_a_finished_run_goes_on_with_a_fresh_allowance_until_its_metric_changes(lab):
     lab.script(then="put A $((100 - RATCHET_EXPERIMENT))")
     lab.run(1)
@@ -139,6 +140,7 @@ def test_what_a_step_cost_before_an_outage_counts(lab):
     assert (lab.status()["usd"], lab.status()["state"]) == (3, "finished")  # the rest was kept for verifying
 
 
+@pytest.mark.long
 def test_a_plateau_does_not_end_the_run(lab):
     lab.configure(evaluate={"score": None, "run": f". ./{MODEL}; echo loss: $A"}, sandbox={"level": "none"})
     lab.script(*(f"put A {101 + n}" for n in range(25)), "put A 1")
@@ -173,6 +175,7 @@ def test_a_sleep_of_the_machine_is_no_timeout(lab, monkeypatch):
     assert "slept" in lab.rows(Event, Event.kind == "outage")[0].message
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("agent", "words", "outcomes"),
     [
@@ -204,7 +207,7 @@ def test_an_agent_that_gets_nowhere_blocks_the_run_and_what_is_left_is_resumed(l
 
 
 def test_a_fault_of_ratchet_itself_costs_an_experiment_and_three_block_the_run(lab, monkeypatch):
-    monkeypatch.setattr("ratchet.experiment.commit.Committer.submit", lambda *_: 1 / 0)
+    monkeypatch.setattr("ratchet.experiment.commit.Committer.commit_and_gate", lambda *_: 1 / 0)
     monkeypatch.setattr("traceback.format_exception", lambda *_, **__: ["where it happened"])
     lab.run(5, code=3)
     assert lab.outcomes() == ["interrupted"] * 3

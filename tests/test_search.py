@@ -91,6 +91,7 @@ def test_a_guess_that_was_luck_is_dropped_and_the_branch_stays(lab):
     assert lab.status()["best"] == 100
 
 
+@pytest.mark.long
 def test_the_guess_outlasts_a_restart_and_a_dollar_budget_ends_with_its_proof(lab):
     with_parts(lab, [*EDGES, *[0] * 60], (0, -4), *((n, -15) for n in range(1, 9)))
     make_scarce(lab)
@@ -103,6 +104,7 @@ def test_the_guess_outlasts_a_restart_and_a_dollar_budget_ends_with_its_proof(la
     assert keep["id"] > 3
 
 
+@pytest.mark.long
 def test_where_measuring_is_cheap_a_bundle_loses_its_useless_parts(lab):
     """Three candidates end as near misses on the same luck. Afterwards only their true gains show."""
     with_parts(lab, [0], (0, -3), (1, 1), (2, -3))

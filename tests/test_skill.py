@@ -8,6 +8,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from ratchet.project import SKILLS
 from tests.lab import Lab, wait
 
@@ -45,6 +47,7 @@ def test_the_skill_is_written_for_each_cli_and_overwrites_nothing(lab):
     assert (lab.root / SKILLS["Codex"]).read_text() == "mine"
 
 
+@pytest.mark.long
 def test_every_command_in_the_skill_works_in_its_order(tmp_path):
     settings = tomllib.loads(re.search(r"(?s)```toml\n(.*?)```", SKILL)[1])
     files = {**FILES, "src/model.py": MODEL.replace("SLOPE = 1", "SLOPE = 3")}

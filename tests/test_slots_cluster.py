@@ -10,22 +10,13 @@ from tests import cluster
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize(
-    "choice",
-    [
-        pytest.param(
-            ("-k", "dies_in_an_evaluation or tree_that_it_is_given or hidden_files or outputs_names"),
-            id="a few",
-        ),
-        pytest.param(("-m", "not live"), id="all", marks=pytest.mark.long),
-    ],
-)
-def test_the_slots_on_ray(choice, monkeypatch):
+@pytest.mark.long
+def test_the_slots_on_ray(monkeypatch):
     if reason := cluster.unavailable():
         pytest.skip(reason)
     monkeypatch.setenv("WORKERS_API_KEY", "theirs")
     files = ("tests/test_slots.py", "tests/test_slots_ray.py")
-    command = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *choice, *files]
+    command = [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", "-m", "not live", *files]
     done = cluster.run(command, workers=2, cpus=1, cwd=ROOT, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "test_slots_ray.py::" in done.stdout, "the inner tests did not find themselves in a cluster"

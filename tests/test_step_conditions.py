@@ -27,6 +27,7 @@ VENV = f"""echo >> "$SHARED/setups"; "{sys.executable}" -m venv --without-pip en
 printf '#!%s\\n' "$PWD/env/bin/python" > env/bin/tool; chmod +x env/bin/tool"""
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("timeout", [2, 600], ids=["past the timeout", "within it"])
 def test_a_step_that_a_suspended_daemon_held_up_is_measured_again(lab, timeout):
     lab.share()
@@ -47,6 +48,7 @@ def test_a_step_that_a_suspended_daemon_held_up_is_measured_again(lab, timeout):
     assert lab.log()[1]["numbers"]["wall_seconds"] < 2.5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("first_release", [False, True])
 def test_setup_runs_again_only_when_the_repository_has_moved(lab, first_release):
     def go_on():

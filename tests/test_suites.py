@@ -32,6 +32,7 @@ def test_an_ambiguous_name_stops_the_baseline(lab):
     assert "`results.*.mean`" in said
 
 
+@pytest.mark.long
 def test_a_suite_is_kept_for_all_its_members(lab):
     printing(lab, results(a=2, b=8), name="results.*.mean", combine="geomean", worst_loss="5%")
     rows = play(

@@ -117,7 +117,7 @@ def build(tmp_path):
 @pytest.fixture
 def task_for(build, context):
     def task_for(brief=BRIEF, **options):
-        build(agent := Scripted(), **options).make(brief, Route.STRONG, None, context)
+        build(agent := Scripted(), **options).propose(brief, Route.STRONG, None, context)
         return agent.tasks[0]
 
     return task_for
@@ -336,8 +336,8 @@ def test_a_custom_command_gets_only_what_is_set(build, context):
     assert not team.needs_plan(Route.STRONG)
     assert team.rewrite_memory(BRIEF, [], context) is None
     assert not agent.tasks
-    assert build(custom=True, panel=True).route(stuck) is Route.PANEL
-    assert build(custom=True, tuner=True).route(stuck) is Route.TUNER
+    assert build(custom=True, panel=True).choose_route(stuck) is Route.PANEL
+    assert build(custom=True, tuner=True).choose_route(stuck) is Route.TUNER
 
 
 def night(team, length, kept, cost=lambda route: (10.0, 0.1)):
@@ -387,7 +387,7 @@ def test_a_tuner_with_nothing_to_tune_gives_way_to_the_model_for_a_while(build, 
     assert team.choose_route(brief) is Route.TUNER
     (proposal,) = team.propose(brief, Route.TUNER, None, context)
     assert proposal.route is Route.STRONG and proposal.change
-    assert (team.choose_route(history(21)), team.route(history(60))) == (Route.STRONG, Route.TUNER)
+    assert (team.choose_route(history(21)), team.choose_route(history(60))) == (Route.STRONG, Route.TUNER)
 
 
 def test_the_tuner_alone_is_the_whole_team(context, tmp_path):
@@ -456,7 +456,7 @@ def test_what_a_reader_or_a_stray_worker_edits_is_thrown_away(build, context):
 
     agent = Scripted(worker=worker, checker=writing("spoilt", {"verdict": "pass"}))
     parts = tuple({"paths": [name], "task": "t"} for name in ("play/a.py", "play/b.py"))
-    (proposal,) = build(agent, checker=True).make(BRIEF, Route.STRONG, Plan("h", parts=parts), context)
+    (proposal,) = build(agent, checker=True).propose(BRIEF, Route.STRONG, Plan("h", parts=parts), context)
     assert [edit.after.data for edit in proposal.change] == [b"by play/a.py", b"by play/b.py"]
     assert agent.asked()["checker"] == 1 and proposal.objection is None
 
@@ -464,7 +464,7 @@ def test_what_a_reader_or_a_stray_worker_edits_is_thrown_away(build, context):
 def test_parts_that_share_a_path_go_to_one_executor(build, context):
     agent = Scripted(executor=writing("x", {"holds": True, "doubts": ["is x right?"]}))
     parts = tuple({"paths": [name], "task": "t"} for name in ("play", "play/a.py"))
-    (proposal,) = build(agent).make(BRIEF, Route.STRONG, Plan("h", parts=parts), context)
+    (proposal,) = build(agent).propose(BRIEF, Route.STRONG, Plan("h", parts=parts), context)
     assert agent.asked() == {"retriever": 1, "executor": 1} and proposal.doubts == ("is x right?",)
 
 
@@ -484,7 +484,7 @@ def test_agents_at_once_are_capped_across_experiments(build, context, cap):
 
     team = build(Scripted(proposer=proposer), max_agents=cap, best_of=3)
     briefs = [replace(BRIEF, experiment=at) for at in (1, 2, 3)]
-    threads = [threading.Thread(target=team.make, args=(b, Route.STRONG, None, context)) for b in briefs]
+    threads = [threading.Thread(target=team.propose, args=(b, Route.STRONG, None, context)) for b in briefs]
     for action in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
             action(thread)

@@ -46,6 +46,7 @@ def test_the_router_finds_the_route_that_yields_and_never_drops_the_strong_model
     assert lab.run(1)[25]["route"] == "strong" and "halve B" in cast.prompts(25, "proposer")[0]
 
 
+@pytest.mark.long
 def test_the_router_calls_the_tuner_and_the_models_see_what_it_found(lab, cast):
     run = ". ./playground/knobs.py\n" + FILES["prepare/run.sh"].replace("+ D", "+ D + (WIDTH != 8 ? -1 : 0)")
     lab.commit({"playground/knobs.py": "WIDTH=8\n", "prepare/run.sh": run})
@@ -86,6 +87,7 @@ def test_planner_retriever_and_executor(lab, cast):
     assert len(cast.asked(4, "executor")) == 6 and "no usable report" in log[4]["reason"]
 
 
+@pytest.mark.long
 def test_the_orchestrator_redoes_only_the_part_that_failed(lab, cast):
     other = "playground/other.sh"
     lab.commit(
@@ -125,6 +127,7 @@ def test_the_orchestrator_redoes_only_the_part_that_failed(lab, cast):
     assert all(row["reason"].startswith("the merged parts fail") for row in log[2:])
 
 
+@pytest.mark.long
 def test_maker_and_checker(lab, cast):
     lab.configure(team={"checker": True}, evaluate={"checks": [f"grep ^A= {MODEL}"]})
     minor = {"verdict": "minor", "findings": [FINDING | {"severity": "minor"}]}
@@ -191,6 +194,7 @@ def test_adversaries(lab, cast):
     )
 
 
+@pytest.mark.long
 def test_reasoner_and_refuter(lab, cast):
     diagnosis = {"facts": ["it exits"], "deductions": ["so A is wrong"], "plan": "set A to 200"}
 
@@ -243,6 +247,7 @@ def panel(lab, cast):
     return seat
 
 
+@pytest.mark.long
 def test_the_panel_ends_a_plateau(lab, cast, panel, monkeypatch):
     skipped = []
     monkeypatch.setattr(service, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped)))
@@ -291,6 +296,7 @@ def test_a_panel_without_survivors_asks_once_and_the_night_goes_on(lab, cast, pa
     assert "look at B" in cast.prompts(5, "proposer")[0] and not lab.json("inbox")["questions"]
 
 
+@pytest.mark.long
 def test_a_debate_settles_a_split_panel_and_a_tie_goes_to_the_smaller_change(lab, cast, panel):
     panel(
         2, idea(90, lines=9), idea(190), idea(191, lines=20), judge={"winner": "B", "reason": "it is lower"}
@@ -303,6 +309,7 @@ def test_a_debate_settles_a_split_panel_and_a_tie_goes_to_the_smaller_change(lab
     assert heard.count("Mine is better.") == 4 and "A=191" not in heard
 
 
+@pytest.mark.long
 def test_best_of_n_lets_the_checks_and_the_metric_choose(lab, cast):
     lab.configure(team={"best_of": 4, "max_agents": 1}, evaluate={"checks": [f"! grep A=1$ {MODEL}"]})
     cast.play(1, proposer=[put("A", value) for value in (110, 1, 80, 90)])
@@ -345,6 +352,7 @@ def test_roles_that_never_answer_block_the_run_and_do_not_spend_the_night(lab, c
     assert "no checker gave a usable verdict" in lab.status()["why"]
 
 
+@pytest.mark.long
 def test_roles_run_on_a_command_too(lab):
     roles = """cat > "$TMPDIR/prompt"
     case $RATCHET_EXPERIMENT-$RATCHET_ROLE in

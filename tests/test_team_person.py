@@ -92,6 +92,7 @@ def test_an_approved_change_that_is_redone_waits_again(lab):
     assert [row["value"] for row in lab.log()] == [100, 90, 70]
 
 
+@pytest.mark.long
 def test_a_role_takes_a_prompt_and_a_model_and_the_prompt_is_followed_live(lab, cast):
     def saving(text, then):
         def turn(request):
@@ -126,6 +127,7 @@ def test_a_role_takes_a_prompt_and_a_model_and_the_prompt_is_followed_live(lab, 
     assert all(words in review.prompt for words in ("+A=99", "at most 9 steps", '"findings"'))
 
 
+@pytest.mark.long
 def test_the_memory_is_rewritten_capped_corrected_and_inherited(lab, cast):
     def versions():
         return [(row.text, row.by_person) for row in lab.rows(Document, Document.kind == "memory")]

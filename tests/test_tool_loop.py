@@ -61,6 +61,7 @@ def work(server, workspace, context):
     return work
 
 
+@pytest.mark.long
 def test_it_reads_edits_checks_and_answers(work, server, workspace, context):
     reply = work([thinking("hm") + text(" ") + VIEW, text("So.") + EDIT + call("checks"), "Hypothesis: 3"])
     assert (reply.text, reply.ended, reply.steps, reply.model) == (

@@ -52,6 +52,7 @@ def test_try_starts_a_run_with_no_agent_and_no_method(lab):
     assert "loss" in lab.ratchet("status").stdout
 
 
+@pytest.mark.long
 def test_only_what_is_new_in_the_checkout_counts(lab):
     lab.script("put D -1", "put C -2")
     lab.run(2)
@@ -75,6 +76,7 @@ def test_only_what_is_new_in_the_checkout_counts(lab):
     assert "Your commits" not in said.stderr
 
 
+@pytest.mark.long
 def test_the_gates_are_the_agents(lab):
     lab.commit({"playground/old.txt": "old\n"})
     for files, words in (
@@ -130,6 +132,7 @@ def test_a_commit_is_tried_by_its_own_change(lab):
     assert len(repo.runs()) == 2
 
 
+@pytest.mark.long
 def test_retry_measures_again_on_the_present_best(lab):
     lab.share()
     lab.script("""add '[ -e "$SHARED/mended" ] || exit 1; B=-5'""", "put A 105", "put A 90", "put C 1")
@@ -144,6 +147,7 @@ def test_retry_measures_again_on_the_present_best(lab):
     assert "is empty" in lab.json("retry", 3)["reason"]
 
 
+@pytest.mark.long
 def test_undo_takes_a_keep_out_and_tells_the_agent(lab):
     lab.share()
     lab.script("put A 90", "put B -5", "put B -7", then='cp "$RATCHET_PROMPT" "$SHARED/prompt"; put D 1')
@@ -180,6 +184,7 @@ def test_an_undo_is_not_held_to_worst_loss_and_settles_the_inbox(lab):
     assert (lab.json("undo", 1)["outcome"], lab.status()["needs_you"]) == ("kept", False)
 
 
+@pytest.mark.long
 def test_with_noise_a_change_is_judged_against_the_best_and_not_the_guess(lab):
     lab.commit({"prepare/score.sh": 'read loss < "$RATCHET_OUT/loss"\necho "loss: $loss.$RATCHET_SEED"\n'})
     lab.script("put B -1")
@@ -196,6 +201,7 @@ def test_with_noise_a_change_is_judged_against_the_best_and_not_the_guess(lab):
     assert (undone["outcome"], int(undone["value"]), best(lab)) == ("kept", 100, model()[MODEL])
 
 
+@pytest.mark.long
 def test_an_undo_that_does_not_work_leaves_the_branch(lab):
     lab.script(
         "add 'lower() { A=$((A - 1)); }; lower'", "put B -1; add '# more'", "add lower; add 'lower || exit 1'"
@@ -206,6 +212,7 @@ def test_an_undo_that_does_not_work_leaves_the_branch(lab):
     assert (lab.json("undo", 1)["outcome"], lab.branch()) == ("crashed", branch)
 
 
+@pytest.mark.long
 def test_a_stopped_run_keeps_its_state_and_its_budget(lab):
     lab.configure(guards={"idle_experiments": 1})
     lab.script("put A 90", "true")
@@ -234,6 +241,7 @@ def test_a_mistake_starts_no_run(lab, command, words):
     assert lab.json("runs") == []
 
 
+@pytest.mark.long
 def test_a_mistake_records_nothing(lab):
     lab.script("put A 90", "put A 95", "true")
     lab.run(3)

@@ -69,6 +69,7 @@ def test_a_daemon_takes_them_while_its_agent_thinks_and_while_paused(night):
     assert snapshot(lab.root) == before
 
 
+@pytest.mark.long
 def test_a_persons_change_passes_those_that_wait_and_lands_on_the_new_best(night):
     lab = night
     lab.configure(evaluate={"lookahead": 1})
@@ -86,6 +87,7 @@ def test_a_persons_change_passes_those_that_wait_and_lands_on_the_new_best(night
     assert log[2]["parent"] == log[3]["commit"]
 
 
+@pytest.mark.long
 def test_a_daemon_that_is_verifying_is_waited_for(night):
     lab = night
     lab.hold(2)
@@ -102,6 +104,7 @@ def test_a_daemon_that_is_verifying_is_waited_for(night):
     assert lab.status()["state"] == "finished"
 
 
+@pytest.mark.long
 @each_command
 def test_the_verdict_comes_although_the_daemon_is_killed(night, name):
     lab, (command, outcome, value) = night, COMMANDS[name]
@@ -117,6 +120,7 @@ def test_the_verdict_comes_although_the_daemon_is_killed(night, name):
     assert snapshot(lab.root) == before
 
 
+@pytest.mark.long
 def test_the_verdict_comes_although_the_daemon_is_stopped(night):
     lab = night
     daemon = thinking(lab, "--experiments", 3)
@@ -135,6 +139,7 @@ def test_the_verdict_comes_although_the_daemon_is_stopped(night):
     assert lab.outcomes()[2:] == ["interrupted", "interrupted", "kept", "kept"]
 
 
+@pytest.mark.long
 @each_command
 def test_a_command_that_is_killed_can_be_given_again(night, name):
     lab, (command, outcome, value) = night, COMMANDS[name]
@@ -152,6 +157,7 @@ def test_a_command_that_is_killed_can_be_given_again(night, name):
     assert snapshot(lab.root) == before
 
 
+@pytest.mark.long
 def test_ctrl_c_ends_the_measurement_but_not_a_daemons(night):
     lab = night
     lab.run(2)

@@ -33,6 +33,7 @@ def purposes(lab, experiment):
     return [row.purpose for row in lab.rows(Measurement) if row.experiment == experiment]
 
 
+@pytest.mark.long
 @pytest.mark.each_level
 def test_an_idea_with_a_bad_constant_is_kept_after_tune(lab, level):
     lab.configure(sandbox={"level": str(level)})
@@ -48,11 +49,13 @@ def test_an_idea_with_a_bad_constant_is_kept_after_tune(lab, level):
     assert "as written: loss 173" in shown and f"Tuned RATE from 0.6 to {rate}." in shown
 
 
+@pytest.mark.long
 def test_a_constant_that_makes_the_idea_crash_is_rescued(lab):
     lab.script(idea(9.0, "Tune: rate"))
     assert lab.run(1)[1]["outcome"] == "kept"
 
 
+@pytest.mark.long
 def test_a_discarded_idea_may_come_again_to_be_tuned(lab):
     lab.script(idea(0.6), idea(0.6, "Tune: RATE"))
     assert [row["outcome"] for row in lab.run(2)[1:]] == ["discarded", "kept"]
@@ -97,6 +100,7 @@ def test_the_line_is_read(reply, names):
     assert constants_to_tune(reply) == names
 
 
+@pytest.mark.long
 def test_a_models_keep_is_followed_by_a_short_pass_over_its_new_constants(lab):
     lab.configure(team={"tuner": True})
     lab.script(idea(0.2))

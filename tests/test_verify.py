@@ -77,6 +77,7 @@ def test_a_run_ends_with_fresh_measurements_and_verify_shows_which_keeps_carry_t
     assert (task.log(), task.branch()) == before
 
 
+@pytest.mark.long
 def test_a_gain_that_has_gone_is_said_loudly_everywhere_until_it_holds_again(task):
     task.configure(evaluate={"holdout": False})
     play(task, Case("put C -5", "kept"))
@@ -92,6 +93,7 @@ def test_a_gain_that_has_gone_is_said_loudly_everywhere_until_it_holds_again(tas
     assert LOUD not in task.ratchet("status").output + task.ratchet("apply", "--branch", "a").output
 
 
+@pytest.mark.long
 def test_overfitting_shows_on_the_holdout_and_no_agent_hears_of_it(task, level):
     confine(task, level)
     task.configure(notify=f'cat > "{task.shared}/notice"')
@@ -182,6 +184,7 @@ def test_a_keep_that_often_crashes_does_not_hold_and_its_failures_are_stored(tas
     assert len(task.rows(Measurement, Measurement.purpose == "verify", Measurement.crashed)) == 5
 
 
+@pytest.mark.long
 def test_the_run_finishes_at_its_target_which_can_be_moved(lab):
     lab.configure(metric={"target": 98.0})
     lab.script(then="put A $((100 - RATCHET_EXPERIMENT))")

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.lab import MODEL
 from tests.model_server import ModelServer, call, set_environment, text
 
@@ -10,6 +12,7 @@ def propose(value):
     return [call("edit", path=MODEL, old="B=0", new=f"B={value}"), text(f"Hypothesis: set B to {value}")]
 
 
+@pytest.mark.long
 def test_every_view_agrees_with_what_happened(lab, monkeypatch, tmp_path):
     script = [
         *propose(5),

@@ -56,11 +56,9 @@ def _least_pairs(runtime: Runtime) -> dict[str, int]:
     run, store, noise = runtime.journal.run, runtime.store, runtime.ledger.noise
     pairs = dict.fromkeys(_splits(runtime.settings.value), LEAST_PAIRS)
     if noise.sd and not run.timing:
-        steps = (
-            *store.bests(run),
-            *store.experiments_with_ids(run.name, run.near_misses if run.guess else ()),
-        )
-        pairs["validation"] = least_pairs(sum(step.gain or 0.0 for step in steps), noise)
+        waiting = store.experiments_with_ids(run.name, run.near_misses if run.guess else ())
+        gain = sum(keep.gain or 0.0 for keep in store.bests(run)) + sum(row.gain or 0.0 for row in waiting)
+        pairs["validation"] = least_pairs(gain, noise)
     return pairs
 
 
