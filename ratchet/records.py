@@ -214,14 +214,15 @@ class Brief:
     keeps: tuple[Attempt, ...] = ()  # what is in the code, proven or not: the latest 50, oldest first
     recent: tuple[Attempt, ...] = ()  # the latest 200 others, those in flight included, oldest first
     earlier: tuple[Attempt, ...] = ()  # up to 200 from earlier and imported runs
-    since_keep: int = 0  # finished experiments since the last keep
-    panel_has_met: bool = False  # since the last keep
+    since_parent_changed: int = 0  # experiments since the last keep, or near miss that joined the guess
+    panel_has_met: bool = False  # in that time
     parent_log: str = ""
     last_log: str = ""
     memory: str = ""
     suggestion: str | None = None  # a person's idea, for this experiment
     corrections: tuple[str, ...] = ()  # a person's latest rejections and answers
     parent_id: int = 0
+    parent_is_guess: bool = False
     last_id: int | None = None  # the experiment whose log is `last_log`
     curves: Mapping[int, Curves] = field(default_factory=dict)  # of the parent and the latest attempts, by id
     profile: Profile | None = None  # of the best

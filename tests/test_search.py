@@ -6,6 +6,7 @@ import pytest
 
 from ratchet.cancel import Cancel
 from ratchet.judge import schedule
+from ratchet.repo.git import GitBusy, Repository
 from ratchet.store import Store
 from ratchet.store.tables import Measurement, Question, Turn
 from tests.cases import add_noise, confine, write
@@ -221,3 +222,27 @@ def test_an_outage_of_the_agent_is_no_spare_time_for_measuring(lab, monkeypatch)
     assert lab.run(1)[1]["seconds"] > 3600
     with Store(lab.root / "runs" / "ratchet.db") as store:
         assert 0 < store.run().proposal_seconds < 600
+
+
+def test_the_prompt_does_not_call_the_guess_the_best(lab):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (1, 30))
+    make_scarce(lab)
+    lab.run(3)
+    assert "#1: the end of the best guess's log" in lab.json("show", 2, "--trace")["turns"][0]["prompt"]
+
+
+def test_the_guess_waits_for_a_busy_git(lab, monkeypatch):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -4), (1, 30))
+    make_scarce(lab)
+    lab.run(1)
+    commit, refused = Repository.commit, []
+
+    def busy_once(repository, parent, change, message, ref, *more, **named):
+        if ref.endswith("/guess") and not refused:
+            refused.append(ref)
+            raise GitBusy("a lock is held")
+        return commit(repository, parent, change, message, ref, *more, **named)
+
+    monkeypatch.setattr(Repository, "commit", busy_once)
+    lab.run(2)
+    assert refused and "interrupted" not in lab.outcomes() and lab.log()[2]["value"] == 126

@@ -231,8 +231,8 @@ def test_a_plateau_or_the_same_error_twice_changes_the_strategy(task_for):
     def crashes(*reasons):
         return after([Attempt(at, Outcome.CRASHED, "h", reason) for at, reason in enumerate(reasons, 1)])
 
-    assert "Change your strategy" not in task_for(history(20, since_keep=14)).prompt
-    assert "Nothing has been kept for 25" in task_for(history(30, since_keep=25)).prompt
+    assert "Change your strategy" not in task_for(history(20, since_parent_changed=14)).prompt
+    assert "Nothing has been kept for 25" in task_for(history(30, since_parent_changed=25)).prompt
     assert "the same way" in task_for(crashes("out of memory: 12 GB", "out of memory: 14 GB")).prompt
     assert "the same way" not in task_for(crashes("out of memory", "NameError")).prompt
 
@@ -257,7 +257,7 @@ def test_no_role_hears_of_the_holdout_or_the_hidden_files(build, context):
         hidden=hidden, evaluate=evaluate, team={"notes": ["notes", "runs", "far.md"]}
     )
     with context.workspace() as workspace:
-        known = briefing.Briefing(settings, build.root, history(20, since_keep=20), workspace)
+        known = briefing.Briefing(settings, build.root, history(20, since_parent_changed=20), workspace)
         cast = roles.configured_roles(settings, build.root).values()
         text = "".join(
             part for role in cast for part in (*role.render(known), role.answer_instruction())
@@ -325,7 +325,7 @@ def test_an_answer_is_found_after_prose_and_code():
 
 
 def test_a_custom_command_gets_only_what_is_set(build, context):
-    agent, stuck = Scripted(), history(40, since_keep=30)
+    agent, stuck = Scripted(), history(40, since_parent_changed=30)
     team = build(agent, custom=True, cheap=True)
     assert (team.choose_route(stuck), team.needs_review(PROPOSAL), team.has_memory) == (
         Route.STRONG,
@@ -374,10 +374,15 @@ def test_there_is_no_cheap_route_where_it_would_call_the_same_models(build):
 
 
 def test_suggestions_go_to_the_strong_model_and_the_panel_meets_once(build):
-    team, stuck = build(router=False), history(40, since_keep=15)
+    team, stuck = build(router=False), history(40, since_parent_changed=15)
     sitting = (*stuck.recent, Attempt(40, Outcome.RUNNING, "", route=Route.PANEL))
     assert team.choose_route(stuck) is Route.PANEL
-    for other in ({"suggestion": "x"}, {"since_keep": 14}, {"panel_has_met": True}, {"recent": sitting}):
+    for other in (
+        {"suggestion": "x"},
+        {"since_parent_changed": 14},
+        {"panel_has_met": True},
+        {"recent": sitting},
+    ):
         assert team.choose_route(replace(stuck, **other)) is Route.STRONG
 
 
@@ -395,7 +400,7 @@ def test_the_tuner_alone_is_the_whole_team(context, tmp_path):
         agent={"kind": "tuner"}, team={"panel": True, "adversaries": True, "best_of": 3}
     )
     team = Team(settings, choose(settings), tmp_path)
-    assert team.choose_route(history(40, since_keep=30, suggestion="x")) is Route.TUNER
+    assert team.choose_route(history(40, since_parent_changed=30, suggestion="x")) is Route.TUNER
     context.files["play/a.py"] = b"LR = 0.1\n"
     (proposal,) = team.propose(BRIEF, Route.TUNER, None, context)
     assert "LR from 0.1" in proposal.hypothesis and not team.needs_review(proposal)

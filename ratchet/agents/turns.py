@@ -60,8 +60,8 @@ class _Turn:
     task: Task
     workspace: Workspace
 
-    def _launch_of(self, command: str) -> Launch:
-        """Return what every command is given."""
+    def _describe_launch(self, command: str) -> Launch:
+        """Return a launch of this command, with the task's prompt, time limit and RATCHET_* variables."""
         task = self.task
         env = {
             "RATCHET_ROLE": task.role,
@@ -100,7 +100,7 @@ class CustomTurn(_Turn):
 
     def _start(self) -> Launched:
         """The output is read as Claude Code's if it looks like that, since the command is often `claude -p`."""
-        exit = self.workspace.launch(self._launch_of(self.command))
+        exit = self.workspace.launch(self._describe_launch(self.command))
         events = list(_json_objects(exit.stdout))
         if not any(event.get("type") == "result" and "is_error" in event for event in events):
             return Launched(exit, Report(exit.stdout.strip()))
@@ -139,7 +139,7 @@ class CliTurn(_Turn):
 
     def _prepare(self, home: PrivateHome) -> tuple[Job, Launch]:
         """Furnish the private home, and describe the turn's launches but for their command lines."""
-        task, launch = self.task, self._launch_of("")
+        task, launch = self.task, self._describe_launch("")
         steps = (*self._build_and_checks(), *filter(None, [self._profile_command()]))
         commands = [_as_one_command(command, home, n) for n, command in enumerate(steps, 1)]
         model, effort = self.models.pick(task), self.models.effort_for(task)

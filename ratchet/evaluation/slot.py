@@ -29,7 +29,8 @@ class Job:
     measure: bool = True  # whether to run `run` and `score`
     keep_outputs: bool = False  # whether to hold $RATCHET_OUT and `evaluate.outputs`, for `save_outputs`
     watch: bool = False  # whether to sample what `run` does, for `Result.usage`
-    prints_cpu: bool | None = None  # whether `cpu_seconds` is the steps' number; None if that is to be seen
+    # True if the steps print `cpu_seconds`, False if ratchet measures it, and None for the baseline, to find out.
+    prints_cpu: bool | None = None
     profile: bool = False  # whether to run `evaluate.profile`, whose output is then the whole log
     units: Mapping[str, str] = field(default_factory=dict)  # by name, the units that the limits are in
     reads_last: bool = False  # whether an ambiguous name is read at its last value, and not refused
@@ -54,9 +55,7 @@ class Result:
     log: str = ""
     unsealed: tuple[str, ...] = ()  # names in `metric.limits` whose numbers the candidate's own code reported
     small_outputs: Mapping[str, bytes] = field(default_factory=dict)  # of `evaluate.outputs`, by path
-    written: Mapping[str, int] = field(
-        default_factory=dict
-    )  # the mode of each file that the baseline's `run` wrote
+    written: Mapping[str, int] = field(default_factory=dict)  # modes of the files that a baseline wrote
     usage: Usage | None = None
     prints_cpu: bool = False
 

@@ -53,7 +53,7 @@ class Agents:
         work: Callable[[Brief, AgentContext], T],
         brief: Brief | None = None,
     ) -> T:
-        """Run a piece of the team's work, with a fresh brief and with workspaces that start from `parent`."""
+        """Run a piece of the team's work in copies of `parent`. Without a `brief`, each attempt gets a fresh one."""
         context = self.context(activity, parent)
         with activity.timed():
             return activity.retry(lambda: work(brief or self.briefs.brief(activity.experiment), context))

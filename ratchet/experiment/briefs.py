@@ -56,7 +56,7 @@ class Briefs:
         in_the_code = {one.id for one in keeps}
         level = ((keeps if built_on else latest)[-1].value or 0.0) if keeps else history.baseline
         noise = level * (run.timing.noise or 0.0) if run.timing else self.ledger.noise.sd
-        since_keep, panel_has_met = history.since_keep(built_on)
+        since_parent_changed, panel_has_met = history.since_parent_changed(built_on)
         finished = (one.id for one in reversed(others) if not self.journal.is_unfinished(one.id))
         evaluated = list(islice((id for id in finished if folder.log(id).exists()), _CURVES_COMPARED))
         last_evaluated = evaluated[0] if evaluated else None
@@ -75,7 +75,7 @@ class Briefs:
             keeps=keeps,
             recent=tuple(one for one in others if one.id not in in_the_code),
             earlier=history.earlier,
-            since_keep=since_keep,
+            since_parent_changed=since_parent_changed,
             panel_has_met=panel_has_met,
             parent_log=tail(folder.read_log(parent.experiment), _LOG_LINES),
             last_log=tail(folder.read_log(last_evaluated), _LOG_LINES) if last_evaluated else "",
@@ -83,6 +83,7 @@ class Briefs:
             suggestion=suggestion.text if suggestion else None,
             corrections=history.corrections(),
             parent_id=parent.experiment,
+            parent_is_guess=bool(built_on),
             last_id=last_evaluated,
             curves={id: history.curves(id) for id in (parent.experiment, *reversed(evaluated))},
             profile=self.profiler.stored(self.branch.best),

@@ -80,9 +80,9 @@ class Comparer:
         if verdict.value is None or verdict.gain is None:
             return None
         decided = verdict.action in (Action.KEEP, Action.DISCARD)
-        # Once the best has moved, a promising candidate has to be measured on the new one anyway.
-        outdated = candidate.parent is not self._branch.best and verdict.gain.amount > 0
-        if not decided and not (outdated and self.may_stop_early):
+        # A candidate whose parent is an older best, or the guess, cannot be kept by this trial however long it is.
+        promising_off_best = candidate.parent is not self._branch.best and verdict.gain.amount > 0
+        if not decided and not (promising_off_best and self.may_stop_early):
             return None
-        better, proven = verdict.action is not Action.DISCARD, verdict.action is Action.KEEP
-        return Comparison(verdict.value, verdict.gain, better, proven, verdict.near_miss)
+        wins, proven = verdict.action is not Action.DISCARD, verdict.action is Action.KEEP
+        return Comparison(verdict.value, verdict.gain, wins, proven, verdict.near_miss)

@@ -1,6 +1,5 @@
 """One experiment, read from top to bottom: propose, commit, measure, review, and keep or discard."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -68,7 +67,6 @@ class Experiment:
         self._item, self._stages, self._journal, self._settings = item, stages, journal, settings
         self._activities, self._on_proposed = activities, on_proposed
         self._activity: Activity | None = None
-        self._proposal_seconds = 0.0
         self._failures: list[Failure] = []
         self._redos = 0
 
@@ -98,10 +96,8 @@ class Experiment:
 
     def _propose(self, activity: Activity) -> Draft | NeedsApproval:
         """Get the experiment's first change. Of several attempts at it, the one that measures best is taken."""
-        began = time.monotonic()
         drafts = self._stages.proposer.propose(activity, self._item)
         self.proposing = False
-        self._proposal_seconds = max(time.monotonic() - began - activity.seconds_held_up, 0.0)
         self._on_proposed()
         if isinstance(drafts, NeedsApproval):
             return drafts
@@ -117,7 +113,7 @@ class Experiment:
             return NeedsApproval(draft.assumptions, draft.proposal.doubts)
 
         reviewed = stages.reviewer.wants(candidate)
-        with stages.trials.open(activity, self._proposal_seconds) as trial:
+        with stages.trials.open(activity) as trial:
             result = stages.suite.check(self.id, trial.run(candidate, review_follows=reviewed))
             if not (isinstance(result, Won) or (isinstance(result, Lost) and result.comparison.needs_review)):
                 return result

@@ -37,8 +37,9 @@ class TrialMeasurer:
     ) -> Failure | None:
         """Measure the candidate once, on `seed` or a new one. Returns a failure only if it is its own."""
         ledger, retries, parent_works = self.evaluator.ledger, 0, False
+        judges_seed = seed  # the parent has already worked on this one, so only another can tell anything
         while True:
-            known, seed = seed is not None, new_seed() if seed is None else seed
+            seed = new_seed() if seed is None else seed
             try:
                 found = self.evaluator.measure(
                     self.activity, slot, candidate.version, Purpose.CANDIDATE, checks=checks, seed=seed
@@ -52,9 +53,9 @@ class TrialMeasurer:
                 return None
             if not found.repairable:
                 return found
-            # The parent has worked on a seed that the judge chose, so only a new one can tell anything.
-            if self._suspects_parent(found, known) and not self.measure_incumbent(
-                candidate.parent, slot, Purpose.DRIFT, None if known else seed, checks=checks
+            parent_worked_on_seed = seed == judges_seed
+            if self._suspects_parent(found, parent_worked_on_seed) and not self.measure_incumbent(
+                candidate.parent, slot, Purpose.DRIFT, None if parent_worked_on_seed else seed, checks=checks
             ):
                 seed = None
             elif ledger.flaky and retries < _RETRIES:
@@ -136,5 +137,7 @@ class TrialMeasurer:
 
     def is_on_branch(self, version: Version) -> bool:
         """Check whether this is the base or a keep, rather than a guess."""
+        if version is self.branch.best:
+            return True
         row = self.store.experiment(self.evaluator.journal.run.name, version.experiment)
         return row is not None and row.outcome in (Outcome.KEPT, Outcome.BASELINE)

@@ -84,7 +84,7 @@ class PairedTrial:
                 return failure
         found = self._judge(contest, rule, may_stop_early)
         self._pairing.publish(slot.name, self._branch.best.commit.tree)
-        if isinstance(found, Comparison) and found.better:
+        if isinstance(found, Comparison) and found.wins:
             self._contest = None  # if it has to be tried again, its outputs must be made again
         return found
 
@@ -215,7 +215,7 @@ class PairedTrial:
         return Comparison(
             value,
             gain,
-            better=verdict.step is not Step.DISCARD,
+            wins=verdict.step is not Step.DISCARD,
             proven=verdict.step is Step.KEEP,
             near_miss=verdict.near_miss and not rule.bundle,
             words=f"{'better' if gain.amount > 0 else 'worse'} by {size} ({basis})",

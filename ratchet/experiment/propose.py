@@ -1,5 +1,6 @@
 """Gets an experiment its change: a first one, the same idea on a newer best, or a repair."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -35,7 +36,12 @@ class Proposer:
             return [Draft(item.proposal, item.parent)]
         if draft := activity.retry(lambda: self.submissions.draft(item.id, item.parent)):
             return [draft]
-        return self._ask_team(activity, item.parent)
+        began = time.monotonic()
+        drafts = self._ask_team(activity, item.parent)
+        self.bundler.near_misses.note_proposal_time(
+            max(time.monotonic() - began - activity.seconds_held_up, 0)
+        )
+        return drafts
 
     def redo(self, activity: Activity, candidate: Candidate) -> Draft:
         """Make the same idea again on the present best, after its change conflicted with that."""

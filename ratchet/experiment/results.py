@@ -35,13 +35,13 @@ class Comparison:
 
     value: float
     gain: Gain
-    better: bool
-    proven: bool  # False for a better one whose trial was cut short because the best moved
+    wins: bool  # the judge has not discarded it. A near miss may have a positive gain, and yet does not win
+    proven: bool  # False for a winner whose trial was cut short because the best moved
     near_miss: bool
     simplification: bool = False
     joins_guess: bool = False  # it is a near miss that joins the best guess
     words: str = ""  # for a gain that `compared` would not describe well
-    undo: bool = False  # a person takes a keep out, so it counts as better whatever was measured
+    undo: bool = False  # a person takes a keep out, so it wins whatever was measured
 
     @property
     def needs_review(self) -> bool:
@@ -64,7 +64,7 @@ class Comparison:
             return f"an undo, kept whatever it measures: {words}"
         if self.simplification:
             return f"a simplification, within {metric.simplify_within:g} of the best: {words}"
-        if self.better:
+        if self.wins:
             return f"{words}, by the greedy rule" if metric.keep == "greedy" else words
         if self.joins_guess:
             return f"a near miss, which the search builds on: {words}"

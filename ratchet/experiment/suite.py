@@ -34,7 +34,7 @@ class SuiteCheck:
         self.journal.update(experiment, members={each.name: [each.before, each.after] for each in changes})
         # A near miss that broke the limit would sink the whole bundle.
         near_miss = isinstance(result, Lost) and result.comparison.near_miss
-        if not (isinstance(result, Won | Lost) and (near_miss or result.comparison.better)):
+        if not (isinstance(result, Won | Lost) and (near_miss or result.comparison.wins)):
             return result
         if metric.worst_loss is None or result.comparison.undo:
             return result

@@ -41,10 +41,8 @@ class Trials:
     settings: Current[Settings]
 
     @contextmanager
-    def open(self, activity: Activity, proposal_seconds: float) -> Iterator["Trial"]:
+    def open(self, activity: Activity) -> Iterator["Trial"]:
         """Yield a trial. Afterwards, unless the candidate was kept, drop its values and its saved outputs."""
-        if self.journal.row(activity.experiment).route not in (Route.BUNDLE, Route.PERSON):
-            self.bundler.near_misses.note_proposal_time(proposal_seconds)
         trial = Trial(self, activity)
         try:
             yield trial
@@ -73,6 +71,7 @@ class Trial:
     def run(self, candidate: Candidate, *, review_follows: bool = False, slots: int = 1) -> TrialResult:
         """Wait for a slot, and measure the candidate on top of the present best or guess until the judge decides.
 
+        If a review follows, the trial never stops early, and a winner does not line up for the keep lock yet.
         With two `slots`, its first two measurements are made at the same time.
         """
         activity, self.comparer.may_stop_early = self._activity, not review_follows
@@ -147,12 +146,12 @@ class Trial:
                     return Failed(failure, candidate)
         found = self.comparer.compare(candidate, candidate.parent, slot, rule)
         if isinstance(found, Comparison) and self._row.undoes:
-            found = replace(found, better=True, proven=True, near_miss=False, undo=True)
-        if isinstance(found, Comparison) and not found.better and not on_guess:
+            found = replace(found, wins=True, proven=True, near_miss=False, undo=True)
+        if isinstance(found, Comparison) and not found.wins and not on_guess:
             found = self._judge_as_simplification(candidate, slot, found.value, rule) or found
         if isinstance(found, Failure):
             return self._failed(candidate, slot, found)
-        if not found.better or on_guess:
+        if not found.wins or on_guess:
             return self._lost(candidate, found)
         if found.proven:
             self._evaluator.save_outputs(self._activity, slot, self._activity.experiment)
@@ -170,16 +169,16 @@ class Trial:
         found = self.comparer.compare(candidate, self._branch.peak(), slot, rule)
         if isinstance(found, Failure):
             return found
-        return replace(found, simplification=True) if found.better else None
+        return replace(found, simplification=True) if found.wins else None
 
     def _lost(self, candidate: Candidate, found: Comparison) -> Lost:
         """Return the result of a candidate that is not kept, and decide whether the search builds on it."""
-        promising, has_guess = found.near_miss or found.better, self._near_misses.proposals_start_from_guess
+        promising, has_guess = found.near_miss or found.wins, self._near_misses.proposals_start_from_guess
         if self._row.parts:
             return Lost(replace(found, near_miss=False), candidate, keep_parts_queued=promising and has_guess)
         near_miss = promising and found.gain.amount > 0
         found = replace(
-            found, better=False, proven=False, near_miss=near_miss, joins_guess=near_miss and has_guess
+            found, wins=False, proven=False, near_miss=near_miss, joins_guess=near_miss and has_guess
         )
         return Lost(found, candidate)
 

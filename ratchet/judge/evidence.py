@@ -68,7 +68,7 @@ class Evidence:
     def unshared_noise(self) -> float:
         """Return the share of the noise's sd that remains when two trees are compared on the same seed.
 
-        It starts from a guess, which counts as much as one observation.
+        It starts at 0.8, which counts as one observation.
         """
         return min(1.0, estimate_noise([0.8, *self._paired_residuals]).sd)
 
@@ -84,7 +84,7 @@ class Evidence:
         del series[: -4 * CHEAP_MOST_PAIRS]
         self._compare_slots(by_slot, slot)
         self._slots.setdefault(slot, deque(maxlen=SLOT_WINDOW)).append(series[-1])
-        self._learn_from_seeds(self._slots[slot])
+        self._update_unshared_noise(self._slots[slot])
 
     def forget(self, tree: str) -> None:
         """Drop a tree's measurements. What they showed about the noise and the slots is kept."""
@@ -239,8 +239,11 @@ class Evidence:
         self._noise = noise_near_level(list(self._repeats))
         return before.df > 0 and residual > JUMP_SDS * before.sd
 
-    def _learn_from_seeds(self, latest: deque[Sample]) -> None:
-        """If the last sample completes a pair, see how far its difference is from the two trees' last one."""
+    def _update_unshared_noise(self, latest: deque[Sample]) -> None:
+        """If the last sample completes a pair, update how much noise a shared seed leaves.
+
+        That shows in how far this pair's difference is from that of the same two trees' last pair.
+        """
         if len(latest) < 4 or not self._noise.sd:
             return
         first, second = latest[-2], latest[-1]

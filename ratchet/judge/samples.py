@@ -33,7 +33,7 @@ def first_look(
     """Return the gain of one sample over the incumbent's `old` ones. It steers the search, and proves nothing.
 
     `latest` has the slot's samples of any tree. `unshared` is the share of `sd` that a common seed leaves: the
-    smaller it is, the more the incumbent's value on that seed counts against its mean.
+    smaller it is, the more weight goes to the incumbent's value on that seed, and the less to its mean.
     """
     twin = next((one for one in old if new.seed is not None and one.seed == new.seed), None)
     before = [one for one in latest if one.tick < new.tick]

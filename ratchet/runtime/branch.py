@@ -28,7 +28,7 @@ class Branch:
         self._keeping, self._moving = threading.Lock(), threading.Lock()
         self.base = self.load(0, journal.run.base)
         self._peak: tuple[int, str | None] = (0, journal.run.base)
-        self._below_peak = 0.0
+        self._loss_since_peak = 0.0  # what simplifications have lost, and later keeps have not won back
         keeps = store.keeps(journal.run)
         for row in keeps:
             self._track_peak(row)
@@ -108,9 +108,10 @@ class Branch:
         return sha in self._repository.text("rev-list", f"{since}..{best}").split()
 
     def _track_peak(self, row: ExperimentRow) -> None:
+        """Take in a new keep, which becomes the peak unless an earlier one still has a better value."""
         gain = row.gain or 0.0
-        self._below_peak = max(0.0, -gain if row.simplification else self._below_peak - gain)
+        self._loss_since_peak = max(0.0, -gain if row.simplification else self._loss_since_peak - gain)
         if row.undoes:  # the person has given up that gain
-            self._below_peak = 0.0
-        if not row.simplification and not self._below_peak:
+            self._loss_since_peak = 0.0
+        if not row.simplification and not self._loss_since_peak:
             self._peak = (row.id, row.commit)

@@ -15,19 +15,22 @@ from ratchet.text import one_line
 _FIRST = threading.Lock()  # several slots measure the baseline at once, and only one of them sets the units
 
 
-def comparable(result: Result, metric: Metric, journal: Journal, *, trusted: bool) -> Result:
-    """Return the result in the run's unit, or as a crash. The first `trusted` result sets the units and members."""
+def comparable(result: Result, metric: Metric, journal: Journal, *, from_known_code: bool) -> Result:
+    """Return the result in the run's unit, or as a crash if it cannot be compared with the run's other results.
+
+    Known code is anything but a new candidate. Its first result sets the run's units and the suite's members.
+    """
     if result.value is None:
         return result
     with _FIRST:
-        if trusted and not journal.run.units:
+        if from_known_code and not journal.run.units:
             # A run from before units were converted keeps its unit, unless that was misread.
             old = journal.run.unit
             unit = old if old and convert(1, result.unit, old) is not None else result.unit
             units = {**result.units, metric.name: unit}
             journal.update_run(unit=unit, units=units, members=list(result.members))
     run = journal.run
-    if trusted and result.doubt:
+    if from_known_code and result.doubt:
         journal.warn(
             "ambiguous", f"{result.doubt}, in a new run. This run goes on with the one printed last."
         )

@@ -249,7 +249,10 @@ class Evaluator:
         way: Way | None = None,
         completes_pair: bool = False,
     ) -> Result:
-        """Store a result, and return it as it counts. One that `completes_pair` goes with the slot's latest."""
+        """Store a result, and return it in the run's unit, or as a failure if it broke a rule.
+
+        With `completes_pair`, it is linked to the slot's previous measurement.
+        """
         result = self._check_against_baseline(result, purpose)
         if way is Way.TOGETHER and result.usage and (objection := self.pairing.objection(result.usage)):
             result = replace(result, value=None, failure=Failure(Outcome.REJECTED, f"`run` {objection}"))
@@ -277,7 +280,9 @@ class Evaluator:
         elif files := [path for path in result.rewritten if path not in run.rewritten]:
             reason = f"it changed {', '.join(files[:5])} as it ran, outside `editable`"
             return replace(result, value=None, failure=Failure(Outcome.REJECTED, reason, repairable=False))
-        return comparable(result, self.settings.value.metric, self.journal, trusted=purpose not in _UNTESTED)
+        return comparable(
+            result, self.settings.value.metric, self.journal, from_known_code=purpose not in _UNTESTED
+        )
 
     def _row(self, slot: Slot, job: Job, purpose: Purpose, result: Result) -> MeasurementRow:
         failure = result.failure

@@ -66,7 +66,7 @@ class History:
         listed = {experiment, *(one.id for one in finished)}
         return (*finished, *(attempt(row) for row in unfinished if row.id not in listed))[-RECENT:]
 
-    def since_keep(self, built_on: Sequence[int] = ()) -> tuple[int, bool]:
+    def since_parent_changed(self, built_on: Sequence[int] = ()) -> tuple[int, bool]:
         """Return how many experiments were judged since the code last changed, and whether a panel has met since."""
         ids = [*self._store.finished_ids(self._run, (Outcome.KEPT,), 1), *built_on[-1:]]
         kept_at = [row.finished_at or 0.0 for row in self._store.experiments_with_ids(self._run, ids)]

@@ -44,6 +44,9 @@ from ratchet.store.tables import (
 
 R = TypeVar("R", bound=Row)
 
+# Every experiment asks for these, and most runs have none.
+_OFTEN_ABSENT = (QuestionRow, SubmissionRow, SuggestionRow)
+
 
 class Total(NamedTuple):
     """How many experiments had one outcome, and what they cost. The cost is None if a part is unknown."""
@@ -307,8 +310,6 @@ class Reads(Database):
         return self._latest(SuggestionRow, run, Suggestion.experiment == experiment)
 
     def queued_submissions(self, run: str) -> list[SubmissionRow]:
-        if not self._read_sql("SELECT 1 FROM submission WHERE run = ? AND experiment IS NULL LIMIT 1", run):
-            return []  # the loop asks twenty times a second
         return self._rows(SubmissionRow, run, col(Submission.experiment).is_(None))
 
     def submission_for(self, run: str, experiment: int) -> SubmissionRow | None:
@@ -320,12 +321,13 @@ class Reads(Database):
 
     def undos(self, run: str) -> list[ExperimentRow]:
         """Return the experiments that took a keep out."""
-        return self._rows(
-            ExperimentRow, run, Experiment.outcome == Outcome.KEPT, col(Experiment.undoes).is_not(None)
-        )
+        sql = "SELECT id FROM experiment WHERE run = ? AND outcome = ? AND undoes IS NOT NULL"
+        return self.experiments_with_ids(run, [id for (id,) in self._read_sql(sql, run, Outcome.KEPT)])
 
     def _rows(self, kind: type[R], run: str, *where: Any, last: int | None = None) -> list[R]:
         table = table_of(kind)
+        if kind in _OFTEN_ABSENT and not self._read_sql(f"SELECT 1 FROM {table} WHERE run = ? LIMIT 1", run):
+            return []
         # For all the rows, the sum keeps SQLite from walking the whole run by id where an index would find them.
         order = table.c.id + 0 if last is None else table.c.id
         query = _select(kind).where(table.c.run == run, *where).order_by(order.desc()).limit(last)

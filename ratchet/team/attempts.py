@@ -42,15 +42,15 @@ def _details(attempt: Attempt) -> str:
     return f" ({one_line('; '.join(filter(None, parts)), 260)})" if any(parts) else ""
 
 
-def compared_curves(curves: Mapping[int, Curves], best: int) -> str:
-    """Set the curves of several experiments, given by id, side by side."""
+def compared_curves(curves: Mapping[int, Curves], parent: int, label: str = "best") -> str:
+    """Set the curves of several experiments, given by id, side by side. The parent's has the label."""
     names = list(dict.fromkeys(name for of_one in curves.values() for name in of_one))[:_CURVES_COMPARED]
     lines = [f"Each line has the values at {', '.join(f'{mark}%' for mark in _MARKS)} of its length."]
     for name in names:
         lines.append(f"{one_line(name, 80)}:")
         for id, of_one in curves.items():
             if points := of_one.get(name):
-                lines.append(f"  #{id}{' (the best)' if id == best else ''}: {_curve_line(points)}")
+                lines.append(f"  #{id}{f' (the {label})' if id == parent else ''}: {_curve_line(points)}")
     return "\n".join(lines) if names else ""
 
 

@@ -131,7 +131,7 @@ def _ask_user(runner: RoleRunner, vetted: Sequence[PanelEntry]) -> Plan:
     )
     runner.note(
         "question",
-        f"Nothing has been kept for {runner.brief.since_keep} experiments, and no proposal survived the panel: "
-        f"{objections or 'no member answered'}. What should be tried next?",
+        f"Nothing has been kept for {runner.brief.since_parent_changed} experiments, and no proposal survived "
+        f"the panel: {objections or 'no member answered'}. What should be tried next?",
     )
     return Plan("Find a way off the plateau", objection="no proposal survived the panel")

@@ -19,7 +19,7 @@ PASS_PER_CONSTANT, PASS_LENGTH = (
 def on_plateau(brief: Brief, plateau: int) -> bool:
     """Return whether the panel should meet: nothing was kept for `plateau` experiments, and it has not met."""
     panel_running = any(a.route is Route.PANEL and a.outcome in IN_FLIGHT for a in brief.recent)
-    return brief.since_keep >= plateau and not brief.panel_has_met and not panel_running
+    return brief.since_parent_changed >= plateau and not brief.panel_has_met and not panel_running
 
 
 def follow_up(brief: Brief) -> tuple[str, ...]:

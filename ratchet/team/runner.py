@@ -225,7 +225,7 @@ class RoleRunner:
                     start,
                     record_path=record.path if record else None,
                     has_shell=self.setup.has_shell,
-                    may_edit="start_from" in role.tools,
+                    may_build_on_attempts="start_from" in role.tools,
                     may_profile=profile is not None,
                 )
             )

@@ -1,0 +1,56 @@
+"""What several slots may do to the near misses at once, on a real database with no repository."""
+
+from unittest import mock
+
+import pytest
+
+from ratchet.experiment.measurer import TrialMeasurer
+from ratchet.experiment.near_misses import NearMisses
+from ratchet.records import Failure, Outcome
+from ratchet.runtime.branch import Version
+from ratchet.store.rows import ExperimentRow
+from tests.services import Services
+
+
+@pytest.fixture
+def services(tmp_path):
+    with Services(tmp_path) as services:
+        yield services
+
+
+@pytest.fixture
+def ledger():
+    return mock.Mock()
+
+
+@pytest.fixture
+def near_misses(services, ledger):
+    """Experiments 1 and 2 wait for a proof."""
+    for id in (1, 2):
+        services.journal.begin(ExperimentRow(run="r", id=id, tree=f"tree {id}"))
+        services.journal.add_near_miss(id)
+        services.journal.finish(id, Outcome.DISCARDED, "", near_miss=True)
+    unused = mock.Mock()
+    return NearMisses(
+        services.store, services.journal, unused, unused, ledger, services.budget, unused, unused
+    )
+
+
+def test_the_values_of_a_bundle_in_its_proof_are_forgotten_only_by_that_bundle(services, near_misses, ledger):
+    services.journal.begin(ExperimentRow(run="r", id=3, tree="tree 2", parts=[1, 2]))
+    near_misses.forget_values("tree 2", finished_experiment=4)
+    ledger.forget.assert_not_called()
+    near_misses.forget_values("tree 2", finished_experiment=3)
+    ledger.forget.assert_called_once_with("tree 2")
+
+
+@pytest.mark.parametrize("dropped_elsewhere", [(), (2,)])
+def test_only_the_near_miss_at_fault_is_dropped(services, near_misses, dropped_elsewhere):
+    def measure(activity, slot, version, *_, **__):
+        return Failure(Outcome.CRASHED, "it fails") if version.experiment == 2 else 1.0
+
+    evaluator = mock.Mock(journal=services.journal, measure=measure)
+    measurer = TrialMeasurer(None, evaluator, mock.Mock(load=Version), near_misses, services.store)
+    near_misses.drop(dropped_elsewhere)
+    assert measurer.drop_failing_near_misses(Version(2, None), None, 0, checks=False)
+    assert services.journal.run.near_misses == [1]
