@@ -45,7 +45,7 @@ bench-judge: .venv/has-dev
 	$(BIN)/python -m benchmarks.keep_rule
 
 bench-nights: .venv/has-dev .venv/has-bench
-	$(BIN)/python -m benchmarks.real_nights
+	$(BIN)/python -m benchmarks.real_nights --daemon --jobs 2
 
 bench-pairs: .venv/has-dev
 	$(BIN)/python -m benchmarks.pairs
