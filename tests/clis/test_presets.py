@@ -171,7 +171,8 @@ def test_a_stopped_cli_answers_from_what_it_has_read(lab, serve, launches, prese
         calls = lab.json("show", 1, "--trace")["calls"]
         assert sum(call["output_tokens"] for call in calls if call["role"] == "proposer") >= 4 * 20
         assert all(call["output_tokens"] for call in calls)  # a stopped launch pays for itself
-        assert sum(call["output_tokens"] for call in calls) <= 20 * len(service.requests)
+        routing = len(launches) if preset == "gemini" else 0  # it asks a small model which one to use
+        assert sum(call["output_tokens"] for call in calls) <= 20 * (len(service.requests) + routing)
     launches.record(preset, in_circles=0, summing_up=1, out_of_steps=2, last_answer=3)
 
 
