@@ -99,3 +99,9 @@ def test_the_headline_never_sets_an_old_baseline_against_a_new_value(tmp_path):
     said = " ".join(ratchet(tmp_path, "status").split())
     assert "val_bpb 0.7, 30.0% lower than 1 (experiment 1), by the keeps' own gains" in said
     assert data(tmp_path, "runs")[0]["progress"] == {"before": 1, "after": 0.7, "basis": "chain"}
+
+
+def test_two_pairs_that_happen_to_agree_do_not_settle_a_gain_of_unknown_noise():
+    claim, pairs = ClaimedGain("minimize", Noise(0.0, 0, exact=False)), ((2.0, 1.5), (2.4, 1.901))
+    assert not judge_fresh(FreshPairs(pairs), claim).settled
+    assert judge_fresh(FreshPairs((*pairs, (2.2, 1.69))), claim).settled

@@ -108,7 +108,8 @@ def judge_fresh(pairs: FreshPairs, claim: ClaimedGain) -> FreshVerdict:
     bar = 0.0 if claim.tolerance is None else -(claim.tolerance + 1e-12 * (abs(before) or 1)) / unit
     claimed = _claimed(claim, by_ratio)
     holds, early = _holds(estimate, bar, claimed, FINAL_P), _holds(estimate, bar, claimed, EARLY_P)
-    settled = early is not Holds.CANNOT_TELL and estimate.gain.candidate_count > 1
+    scatter_is_known = estimate.df > 1 or not estimate.gain.error  # two pairs alone may agree by chance
+    settled = early is not Holds.CANNOT_TELL and estimate.gain.candidate_count > 1 and scatter_is_known
     if estimate is together:
         settled &= len(pairs.in_turn) > 1 and (not by_ratio or estimate.gain.error <= TIME_PRECISION)
     clear = estimate.p_above(0.0) < FINAL_P
