@@ -106,8 +106,9 @@ class Proposal:
     hypothesis: str
     change: Change
     route: Route
-    tuning: Mapping[str, Any] = field(default_factory=dict)  # the tuner's own JSON, handed back in Attempt
-    doubts: tuple[str, ...] = ()
+    # For the tuner to read later: `set` has the values that it chose, and `new` the constants that a model added.
+    tuning: Mapping[str, Any] = field(default_factory=dict)
+    doubts: tuple[str, ...] = ()  # caveats for reviewers and approvers; for an empty change, why it is empty
     objection: str | None = None  # why it must not be measured; the experiment is rejected with it
     stalled: bool = False  # a loop guard ended the agent's turn, or a role gave no usable answer
     note: str = ""  # what its maker wants later agents to know

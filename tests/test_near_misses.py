@@ -38,9 +38,9 @@ def near_misses(services, ledger):
 
 def test_the_values_of_a_bundle_in_its_proof_are_forgotten_only_by_that_bundle(services, near_misses, ledger):
     services.journal.begin(ExperimentRow(run="r", id=3, tree="tree 2", parts=[1, 2]))
-    near_misses.forget_values("tree 2", finished_experiment=4)
+    near_misses.forget_values("tree 2", released_by=4)
     ledger.forget.assert_not_called()
-    near_misses.forget_values("tree 2", finished_experiment=3)
+    near_misses.forget_values("tree 2", released_by=3)
     ledger.forget.assert_called_once_with("tree 2")
 
 

@@ -99,7 +99,7 @@ class CustomTurn(_Turn):
         )
 
     def _start(self) -> Launched:
-        """The output is read as Claude Code's if it looks like that, since the command is often `claude -p`."""
+        """Run the command until it ends. Its output is read as Claude Code's if it looks like that of `claude -p`."""
         exit = self.workspace.launch(self._describe_launch(self.command))
         events = list(_json_objects(exit.stdout))
         if not any(event.get("type") == "result" and "is_error" in event for event in events):

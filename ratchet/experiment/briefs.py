@@ -49,14 +49,14 @@ class Briefs:
         """Return all that is known now, for the agents that work on this experiment."""
         run, folder, history = self.journal.run, self.journal.folder, self.history
         parent = self.near_misses.starting_point()
-        built_on = self.journal.run.near_misses if parent is not self.branch.best else []
+        in_guess = self.journal.run.near_misses if parent is not self.branch.best else []
         others = history.others(experiment)
-        keeps = history.in_the_code(others, built_on)
+        keeps = history.in_the_code(others, in_guess)
         latest = history.keeps()[-1:]  # read last, since another slot may make the first keep meanwhile
         in_the_code = {one.id for one in keeps}
-        level = ((keeps if built_on else latest)[-1].value or 0.0) if keeps else history.baseline
-        noise = level * (run.timing.noise or 0.0) if run.timing else self.ledger.noise.sd
-        since_parent_changed, panel_has_met = history.since_parent_changed(built_on)
+        parent_value = ((keeps if in_guess else latest)[-1].value or 0.0) if keeps else history.baseline
+        noise = parent_value * (run.timing.noise or 0.0) if run.timing else self.ledger.noise.sd
+        since_parent_changed, panel_has_met = history.since_parent_changed(in_guess)
         finished = (one.id for one in reversed(others) if not self.journal.is_unfinished(one.id))
         evaluated = list(islice((id for id in finished if folder.log(id).exists()), _CURVES_COMPARED))
         last_evaluated = evaluated[0] if evaluated else None
@@ -70,7 +70,7 @@ class Briefs:
             metric=run.metric,
             goal=cast(Goal, run.goal),
             baseline=history.baseline,
-            parent_value=level,
+            parent_value=parent_value,
             noise=noise,
             keeps=keeps,
             recent=tuple(one for one in others if one.id not in in_the_code),
@@ -83,7 +83,7 @@ class Briefs:
             suggestion=suggestion.text if suggestion else None,
             corrections=history.corrections(),
             parent_id=parent.experiment,
-            parent_is_guess=bool(built_on),
+            parent_is_guess=bool(in_guess),
             last_id=last_evaluated,
             curves={id: history.curves(id) for id in (parent.experiment, *reversed(evaluated))},
             profile=self.profiler.stored(self.branch.best),

@@ -2,8 +2,8 @@
 
 from ratchet.evaluation.slot import Slot
 from ratchet.experiment.measurer import TrialMeasurer
-from ratchet.experiment.paired import PairedTrial
 from ratchet.experiment.results import Candidate, Comparison
+from ratchet.experiment.timing_trial import TimingTrial
 from ratchet.judge import Action, Rule, Verdict
 from ratchet.records import Failure, Purpose
 from ratchet.runtime.branch import Version
@@ -19,7 +19,7 @@ class Comparer:
         self._measurer, self._scheduler = measurer, scheduler
         self._activity, self._branch = measurer.activity, measurer.branch
         self._ledger = measurer.evaluator.ledger
-        self._paired = PairedTrial(self._activity, measurer.evaluator, self._branch, scheduler)
+        self._timing_trial = TimingTrial(self._activity, measurer.evaluator, self._branch, scheduler)
         self._checks_have_run = False
 
     def switch_to(self, candidate: Candidate, *, forget_earlier_values: bool = False) -> None:
@@ -32,7 +32,7 @@ class Comparer:
 
     def discard_values(self) -> None:
         """Have the judge forget the tree that was being measured, unless something else still needs its values."""
-        self._measurer.near_misses.forget_values(self.tree, finished_experiment=self._activity.experiment)
+        self._measurer.near_misses.forget_values(self.tree, released_by=self._activity.experiment)
 
     def measure(self, candidate: Candidate, slot: Slot, seed: int | None = None) -> Failure | None:
         """Measure the candidate once, and return its failure if it has one."""
@@ -44,14 +44,14 @@ class Comparer:
         with self._ledger.evidence() as evidence:
             uses_old_values = rule.looks_first or rule.greedy or evidence.noise.exact
             due = evidence.drift_check_due(incumbent.commit.tree, slot.name)
-        return uses_old_values and due and not self._paired.applies()
+        return uses_old_values and due and not self._timing_trial.applies()
 
     def compare(
         self, candidate: Candidate, incumbent: Version, slot: Slot, rule: Rule
     ) -> Comparison | Failure:
         """Ask the judge what to measure next, and measure that, until it has a verdict."""
-        if self._paired.applies():
-            return self._paired.compare(
+        if self._timing_trial.applies():
+            return self._timing_trial.compare(
                 candidate,
                 incumbent,
                 slot,

@@ -117,26 +117,28 @@ class NearMisses:
     def add(self, parent: Version, version: Version) -> None:
         """Put a near miss in line. If it was made on the guess, it is the new guess."""
         with self._lock:
+            best = (
+                self._branch.best
+            )  # if it moves meanwhile, the cached guess is out of date and is made again
             on_top = parent is self.starting_point() and (
                 self.proposals_start_from_guess or not self._journal.run.near_misses
             )
             ids = self._journal.add_near_miss(version.experiment)
             if on_top and (len(ids) == 1 or (self._cached_guess and self._cached_guess[1] == ids[:-1])):
-                self._cached_guess = (self._branch.best, ids, version)
+                self._cached_guess = (best, ids, version)
             self.starting_point()
 
     def drop(self, ids: Collection[int]) -> None:
         self._journal.drop_near_misses(set(ids))
 
-    def forget_values(self, tree: str | None, finished_experiment: int | None = None) -> None:
+    def forget_values(self, tree: str | None, released_by: int | None = None) -> None:
         """Have the judge forget a tree's values, unless it is the guess, on the branch, or in another's proof.
 
-        `finished_experiment` no longer needs them. A bundle may, since it has the tree of the guess that it proves.
+        A bundle has the tree of the guess that it proves, so only that bundle, as `released_by`, can drop those values.
         """
         run = self._journal.run
         in_proof = any(
-            row.parts and row.tree == tree and row.id != finished_experiment
-            for row in self._journal.unfinished()
+            row.parts and row.tree == tree and row.id != released_by for row in self._journal.unfinished()
         )
         if tree and tree != run.guess and not in_proof:
             outcomes = {row.outcome for row in self._store.experiments_with_tree(run.name, tree)}

@@ -71,7 +71,8 @@ class Trial:
     def run(self, candidate: Candidate, *, review_follows: bool = False, slots: int = 1) -> TrialResult:
         """Wait for a slot, and measure the candidate on top of the present best or guess until the judge decides.
 
-        If a review follows, the trial never stops early, and a winner does not line up for the keep lock yet.
+        If a review follows, measuring goes on to a verdict even if the best moves meanwhile, and a winner does not
+        line up for the keep lock yet.
         With two `slots`, its first two measurements are made at the same time.
         """
         activity, self.comparer.may_stop_early = self._activity, not review_follows

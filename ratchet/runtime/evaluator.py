@@ -113,7 +113,8 @@ class Evaluator:
         """Evaluate two versions on one slot and one fresh seed, and store both measurements.
 
         They run together if both were seen to be fit for it, unless `in_turn` says that each must run alone.
-        Alternate `after_first` from pair to pair, so that a steady drift cancels out. It works for any metric.
+        Alternate `after_first` from pair to pair, so that a steady drift cancels out. Timing and verification
+        use this. The proof of any other metric does not: there the judge pairs single measurements by their seed.
         """
         way = self.pairing.choose(slot.name, before.commit.tree, after.commit.tree).way
         way = Way.IN_TURN if in_turn else way

@@ -43,10 +43,10 @@ class History:
     def keeps(self) -> tuple[Attempt, ...]:
         return self._latest_finished((Outcome.KEPT,), KEEPS)
 
-    def in_the_code(self, others: Sequence[Attempt], built_on: Sequence[int]) -> tuple[Attempt, ...]:
+    def in_the_code(self, others: Sequence[Attempt], in_guess: Sequence[int]) -> tuple[Attempt, ...]:
         """Return the changes that proposals start from, all as keeps. A bundle is replaced by its parts.
 
-        `built_on` has the near misses in the best guess. They and the parts are looked up in `others`.
+        `in_guess` has the near misses in the best guess. They and the parts are looked up in `others`.
         """
         known, steps = {one.id: one for one in others}, list[Attempt]()
         for keep in self.keeps():
@@ -55,7 +55,7 @@ class History:
                 steps += (replace(one, outcome=Outcome.KEPT, reason=f"proven in {keep.id}") for one in parts)
             else:
                 steps.append(keep)
-        guessed = (known[id] for id in built_on if id in known)
+        guessed = (known[id] for id in in_guess if id in known)
         steps += (replace(one, outcome=Outcome.KEPT, reason="not proven yet") for one in guessed)
         return tuple(steps[-KEEPS:])
 
@@ -66,9 +66,9 @@ class History:
         listed = {experiment, *(one.id for one in finished)}
         return (*finished, *(attempt(row) for row in unfinished if row.id not in listed))[-RECENT:]
 
-    def since_parent_changed(self, built_on: Sequence[int] = ()) -> tuple[int, bool]:
+    def since_parent_changed(self, in_guess: Sequence[int] = ()) -> tuple[int, bool]:
         """Return how many experiments were judged since the code last changed, and whether a panel has met since."""
-        ids = [*self._store.finished_ids(self._run, (Outcome.KEPT,), 1), *built_on[-1:]]
+        ids = [*self._store.finished_ids(self._run, (Outcome.KEPT,), 1), *in_guess[-1:]]
         kept_at = [row.finished_at or 0.0 for row in self._store.experiments_with_ids(self._run, ids)]
         meeting = any(row.route == Route.PANEL for row in self._journal.unfinished())
         routes = self._store.routes_since(self._run, max(kept_at, default=0.0))

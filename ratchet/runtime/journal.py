@@ -19,6 +19,7 @@ class Journal:
     """The only writer of the run's row and of its experiments' rows.
 
     It keeps the unfinished ones in memory, and changes them there only after the database has taken the change.
+    Every write survives `kill -9`. A `durable` one is slower, and also survives a power cut.
     """
 
     def __init__(

@@ -29,7 +29,7 @@ class Ledger:
 
     @property
     def epoch(self) -> int:
-        """Return the number of the present conditions. Only values of the same epoch are compared."""
+        """Return a counter that goes up when `env`, `link` or the slots change. Values of two epochs do not compare."""
         return self._journal.run.epoch
 
     @property
@@ -50,7 +50,7 @@ class Ledger:
     def record(self, row: MeasurementRow, epoch: int) -> MeasurementRow:
         """Store a measurement that began in this epoch, and return it as stored.
 
-        The judge gets it, unless the conditions have changed or it means something only beside its partner.
+        The judge gets it, unless the epoch has changed meanwhile or it is half of a timing pair, which is judged apart.
         """
         with self._lock:
             if (

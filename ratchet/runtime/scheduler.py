@@ -54,7 +54,10 @@ class Scheduler:
                 self._changed.notify_all()
 
     def note_gain(self, who: Activity, gain: float, *, won: bool = False) -> None:
-        """Take in how much better a candidate looks. Smaller winners wait until its trial is over."""
+        """Take in how much better a candidate looks. Smaller winners wait until its trial is over.
+
+        With `won`, it joins the line for the keep lock. Once it is first there, others may have to wait for a slot.
+        """
         with self._changed:
             self._gains[who] = gain
             if won:
@@ -84,6 +87,7 @@ class Scheduler:
             return who in self._asking or behind
 
     def _may_lease(self, who: Activity) -> bool:
+        """Check whether it is this activity's turn to get a slot."""
         keeper = self._next_keeper()
         if keeper is who:
             return True  # even in a pause, since it is the work in hand
@@ -98,6 +102,7 @@ class Scheduler:
         return max(1, min(count, len(self.slots) - stuck))
 
     def _next_keeper(self) -> Activity | None:
+        """Return the holder of the keep lock, or else the candidate with the largest gain if its trial is over."""
         if self._lock_holder and not self._lock_holder.held_up:
             return self._lock_holder
         contenders = (who for who in self._gains if not who.held_up)

@@ -153,7 +153,7 @@ class MeasurementRow(NumberedRow):
     usd: float = 0.0
     epoch: int | None = None  # the run's, when the judge was given this value; None if it was not
     first: bool = False  # the judge held no earlier value of this tree
-    pairing: str | None = None  # one of records.Way, if it was made for a pair
+    pairing: str | None = None  # one of records.Way, if it is half of a pair for timing or verifying
     partner: int | None = None  # on the later row of a pair, the id of the earlier
     usage: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # what `run` was seen to do, if timed
 

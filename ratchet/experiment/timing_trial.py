@@ -41,8 +41,8 @@ class _Contest:
         return self.incumbent.commit.tree, self.candidate.version.commit.tree
 
 
-class PairedTrial:
-    """Measures the pairs of one experiment. Whenever sharing a core is in doubt, it goes on in turn."""
+class TimingTrial:
+    """Measures one experiment whose metric is a time. Whenever sharing a core is in doubt, it goes on in turn."""
 
     def __init__(
         self, activity: Activity, evaluator: Evaluator, branch: Branch, scheduler: Scheduler
