@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from ratchet.errors import Outage
+from ratchet.runtime.workspaces import CopyWorkspace
 from ratchet.store.tables import Allowance, Call, Event, Measurement
 from tests.lab import MODEL
 
@@ -237,3 +239,17 @@ def test_a_timeout_ends_the_whole_tree_of_processes(lab, level):
     lab.script("add '(setsid sleep 600 &); sleep 600'")
     assert "timed out" in lab.run(1)[1]["reason"]
     assert lab.processes() == []
+
+
+def test_a_workspace_that_does_not_fit_for_a_while_costs_no_steps(lab, monkeypatch):
+    reset, refusals = CopyWorkspace.reset, list(range(9))
+
+    def full_at_first(workspace):
+        if refusals:
+            raise Outage(f"the disk is full, {refusals.pop()}")
+        reset(workspace)
+
+    monkeypatch.setattr(CopyWorkspace, "reset", full_at_first)
+    lab.configure(guards={"backoff": 0.001})
+    lab.script("put A 90")
+    assert lab.run(1)[1]["outcome"] == "kept" and not refusals

@@ -69,7 +69,7 @@ class Evaluation:
         self._seconds = 0.0
         self._rewritten: set[str] = set()
         self._numbers: dict[str, float] = {}
-        self._limited: dict[str, Reading] = {}
+        self._readings_with_limits: dict[str, Reading] = {}
         self._doubt = ""
         self._unsealed: tuple[str, ...] = ()
         self._output_tail = b""  # of the latest step
@@ -97,7 +97,7 @@ class Evaluation:
             unit=reading.unit if reading else "",
             source=reading.source if reading else "",
             members=reading.members if reading else {},
-            units={name: each.unit for name, each in self._limited.items()},
+            units={name: each.unit for name, each in self._readings_with_limits.items()},
             doubt=self._doubt,
             numbers=self._numbers,
             curves=self._curves.curves() if self._curves else {},
@@ -153,7 +153,7 @@ class Evaluation:
         sealed = set(built_in)  # the numbers that the candidate's code cannot have written
         for reader in readers:
             self._numbers |= reader.others()
-            self._limited |= (limited := self._read_limited(reader))
+            self._readings_with_limits |= (limited := self._read_numbers_with_limits(reader))
             if self._steps.score and reader is not readers[0]:
                 sealed |= limited.keys()
         self._numbers |= built_in
@@ -163,7 +163,9 @@ class Evaluation:
             reading = Reading(built_in[name], "") if name in built_in else self._read(readers[-1], name)
         except Unreadable as error:
             raise _CandidateFailed(Outcome.CRASHED, f"no usable {self._metric.name}: {error}") from error
-        self._limited |= {key: Reading(value) for key, value in built_in.items()} | {name: reading}
+        self._readings_with_limits |= {key: Reading(value) for key, value in built_in.items()} | {
+            name: reading
+        }
         self._check_limits()
         self._numbers.pop(name, None)
         return reading
@@ -187,7 +189,7 @@ class Evaluation:
             self._doubt = str(ambiguous)
             return ambiguous.last.read(name)
 
-    def _read_limited(self, reader: MetricReader) -> dict[str, Reading]:
+    def _read_numbers_with_limits(self, reader: MetricReader) -> dict[str, Reading]:
         readings = {}
         for name in self._metric.limits:
             try:
@@ -326,7 +328,7 @@ class Evaluation:
         for name, limit in self._metric.limits.items():
             if self._shared and (name == self._metric.name or names_time(name)):
                 continue  # a time is held to its limit when the version runs alone
-            if not (reading := self._limited.get(name)):
+            if not (reading := self._readings_with_limits.get(name)):
                 raise _CandidateFailed(
                     Outcome.REJECTED, f"{name} has a limit but was not reported", repairable=False
                 )

@@ -28,8 +28,9 @@ class Bundler:
 
     def due(self, best: Version, schedule: ProofSchedule) -> Bundle | None:
         """Return a bundle if it is time to prove the near misses. They stay in line until it is judged."""
-        busy = (row.parts or row.id in self.journal.run.near_misses for row in self.journal.unfinished())
-        if not schedule.bundle_due or any(busy):
+        # A bundle that is being proven, or a near miss that is being reviewed, may yet change what waits.
+        unsettled = (row.parts or row.id in self.journal.run.near_misses for row in self.journal.unfinished())
+        if not schedule.bundle_due or any(unsettled):
             return None
         waiting = self.near_misses.waiting()
         bundle = self.combine(waiting, best)

@@ -37,7 +37,7 @@ class TrialMeasurer:
     ) -> Failure | None:
         """Measure the candidate once, on `seed` or a new one. Returns a failure only if it is its own."""
         ledger, retries, parent_works = self.evaluator.ledger, 0, False
-        judges_seed = seed  # the parent has already worked on this one, so only another can tell anything
+        requested_seed = seed  # the judge asks only for a seed on which the parent has worked
         while True:
             seed = new_seed() if seed is None else seed
             try:
@@ -53,7 +53,7 @@ class TrialMeasurer:
                 return None
             if not found.repairable:
                 return found
-            parent_worked_on_seed = seed == judges_seed
+            parent_worked_on_seed = seed == requested_seed
             if self._suspects_parent(found, parent_worked_on_seed) and not self.measure_incumbent(
                 candidate.parent, slot, Purpose.DRIFT, None if parent_worked_on_seed else seed, checks=checks
             ):

@@ -88,10 +88,10 @@ class NearMisses:
         if usd_left is not None and not budget.evaluation_usd:  # the agent is what uses the money up
             last_chance = last_chance or usd_left < (_PROOF_AND_REVIEW + in_flight) * usd
         left = budget.evaluations_left(after_seconds=self._journal.run.proposal_seconds) - in_flight
-        proved_at = self._store.last_proof_at(run.name)
-        tries = sum(self._store.routes_since(run.name, proved_at).values())
+        proof_tried_at = self._store.last_proof_tried_at(run.name)
+        tries = sum(self._store.routes_since(run.name, proof_tried_at).values())
         gains = [row.gain or 0.0 for row in self.waiting()]
-        schedule = ProofSchedule(self.cheap_pairs, gains, noise, tries, proved_at > 0, left, last_chance)
+        schedule = ProofSchedule(self.cheap_pairs, gains, noise, tries, proof_tried_at > 0, left, last_chance)
         metric = self._settings.value.metric
         schedule = replace(
             schedule, may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain)

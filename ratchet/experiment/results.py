@@ -77,7 +77,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Won:
-    """The candidate beat the best, and has yet to be kept."""
+    """The candidate is ahead of its parent. It is kept only if that is proven, and the parent is still the best."""
 
     candidate: Candidate
     comparison: Comparison

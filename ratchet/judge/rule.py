@@ -18,7 +18,9 @@ CLEAR_BAR = 3.0  # for a first look to be worth a proof of its own
 EARLY_DF = 8  # with fewer repeats the noise is barely known, and a first look needs two thirds of its bar
 NEAR_MISS_BAR = 0.15  # for a first look to make a near miss
 CHEAP_NEAR_MISS_BAR = 1.0  # after a whole trial where measuring is cheap
-DROP_BAR = -0.5  # a bundle that is below this on fresh pairs is given up
+DROP_BAR = (
+    -0.5
+)  # with scarce evaluations, a candidate or bundle below this on fresh pairs is given up for good
 KEEP_P, CHEAP_P = 0.05, 0.0005  # the one-sided p-value that a keep must be below
 # Each candidate adds this much to the p-value of the next bundle, so that luck is kept at a fixed rate for each
 # candidate, however often bundles are tried.
