@@ -5,8 +5,11 @@ import time
 import pytest
 
 from ratchet.cancel import Cancel
+from ratchet.experiment.commit import Committer
 from ratchet.judge import schedule
+from ratchet.records import Edit, File
 from ratchet.repo.git import GitBusy, Repository
+from ratchet.runtime.branch import Version
 from ratchet.store import Store
 from ratchet.store.tables import Measurement, Question, Turn
 from tests.cases import add_noise, confine, write
@@ -246,3 +249,19 @@ def test_the_guess_waits_for_a_busy_git(lab, monkeypatch):
     monkeypatch.setattr(Repository, "commit", busy_once)
     lab.run(2)
     assert refused and "interrupted" not in lab.outcomes() and lab.log()[2]["value"] == 126
+
+
+def test_a_candidate_that_returns_from_a_dropped_guess_is_stored_as_it_was_measured(lab, monkeypatch):
+    rebase = Committer.rebase
+
+    def onto_a_guess_and_back(committer, activity, candidate, onto):
+        extra = (Edit("playground/guess", None, File(b"1")),)
+        guess = Version(0, committer.repository.commit(onto.commit, extra, "guess\n", "refs/test/guess"))
+        rebase(committer, activity, candidate, guess)
+        return rebase(committer, activity, candidate, onto)
+
+    monkeypatch.setattr(Committer, "rebase", onto_a_guess_and_back)
+    lab.script("put A 120")
+    base, discard = lab.run(1)
+    assert discard["parent"] == base["commit"]
+    assert lab.git("diff", "--name-only", base["commit"], discard["commit"]) == MODEL

@@ -37,7 +37,7 @@ def before_baseline(runtime: Runtime) -> Iterator[tuple[str, str]]:
 
 def after_baseline(runtime: Runtime) -> Iterator[tuple[str, str]]:
     """Yield the faults that show in the files which the baseline's `run` wrote."""
-    settings, modes = runtime.settings.value, runtime.evaluator.written
+    settings, modes = runtime.settings.value, runtime.evaluator.baseline_file_modes
     binaries, name = written.binaries(modes), settings.metric.name
     if binaries and name in OF_WHOLE_COMMAND and not any(_timed_compiler(runtime)):
         yield "build", f"`run` compiled {some(binaries, 3)}, so {name} measures the compiler too. {_UNTIMED}"

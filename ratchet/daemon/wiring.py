@@ -22,7 +22,7 @@ from ratchet.experiment.propose import Proposer
 from ratchet.experiment.queue import Queue
 from ratchet.experiment.review import Reviewer
 from ratchet.experiment.submissions import Submissions
-from ratchet.experiment.suite import SuiteCheck
+from ratchet.experiment.suite import WorstLossCheck
 from ratchet.experiment.trial import Trials
 from ratchet.experiment.tuning import IdeaTuner
 from ratchet.project import Project, RunFolder
@@ -199,16 +199,18 @@ def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages]:
     bundler = Bundler(store, journal, agents.briefs.near_misses)
     submissions = Submissions(store, journal, repository)
     committer = Committer(repository, store, journal, settings, runtime.pool, submissions)
-    suite = SuiteCheck(store, journal, settings)
+    worst_loss = WorstLossCheck(store, journal, settings)
     stages = Stages(
         Proposer(agents, bundler, submissions, settings, journal, branch),
         DraftChooser(scheduler, committer, runtime.evaluator, settings),
         IdeaTuner(agents, scheduler, committer, runtime.evaluator, journal, runtime.budget),
         committer,
         Trials(scheduler, committer, runtime.evaluator, branch, journal, bundler, settings),
-        suite,
+        worst_loss,
         Reviewer(agents, bundler, journal, settings),
-        Promoter(scheduler, committer, suite, branch, bundler, ledger, journal, runtime.notifier, settings),
+        Promoter(
+            scheduler, committer, worst_loss, branch, bundler, ledger, journal, runtime.notifier, settings
+        ),
     )
     return Queue(store, journal, repository, branch, bundler, agents.instructions), stages
 

@@ -65,7 +65,11 @@ class Committer:
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
-        if candidate.parent is onto:
+        # The row has another tree if the candidate was last on a guess that has since been dropped.
+        if (
+            candidate.parent is onto
+            and self.journal.row(activity.experiment).tree == candidate.version.commit.tree
+        ):
             return candidate
         if draft := self.submissions.draft(activity.experiment, onto):
             return self.commit_and_gate(activity, draft)

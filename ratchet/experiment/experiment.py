@@ -23,7 +23,7 @@ from ratchet.experiment.results import (
     Won,
 )
 from ratchet.experiment.review import Reviewer
-from ratchet.experiment.suite import SuiteCheck
+from ratchet.experiment.suite import WorstLossCheck
 from ratchet.experiment.trial import Trials
 from ratchet.experiment.tuning import IdeaTuner
 from ratchet.records import Failure, Outcome, Route
@@ -43,7 +43,7 @@ class Stages:
     idea_tuner: IdeaTuner
     committer: Committer
     trials: Trials
-    suite: SuiteCheck
+    worst_loss: WorstLossCheck
     reviewer: Reviewer
     promoter: Promoter
 
@@ -114,7 +114,7 @@ class Experiment:
 
         reviewed = stages.reviewer.wants(candidate)
         with stages.trials.open(activity) as trial:
-            result = stages.suite.check(self.id, trial.run(candidate, review_follows=reviewed))
+            result = stages.worst_loss.check(self.id, trial.run(candidate, review_follows=reviewed))
             if not (isinstance(result, Won) or (isinstance(result, Lost) and result.comparison.needs_review)):
                 return result
             if reviewed and (objection := stages.reviewer.objection(activity, result)):

@@ -21,7 +21,9 @@ from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow
 
 _RECENT = 3  # this many of the latest experiments show what the next will cost
-_PROOF_AND_REVIEW = 3  # money for this many experiments pays for one more, and for a bundle's review
+_RESERVE_IN_EXPERIMENTS = (
+    3  # the last proof starts when the money left would pay for fewer experiments than this
+)
 
 
 class NearMisses:
@@ -86,12 +88,12 @@ class NearMisses:
         usd = max((row.usd or 0.0 for row in recent), default=0.0)
         usd_left = budget.usd_left()
         if usd_left is not None and not budget.evaluation_usd:  # the agent is what uses the money up
-            last_chance = last_chance or usd_left < (_PROOF_AND_REVIEW + in_flight) * usd
+            last_chance = last_chance or usd_left < (_RESERVE_IN_EXPERIMENTS + in_flight) * usd
         left = budget.evaluations_left(after_seconds=self._journal.run.proposal_seconds) - in_flight
-        proof_tried_at = self._store.last_proof_tried_at(run.name)
-        tries = sum(self._store.routes_since(run.name, proof_tried_at).values())
+        since = self._store.last_keep_or_bundle_at(run.name)
+        tries = sum(self._store.routes_since(run.name, since).values())
         gains = [row.gain or 0.0 for row in self.waiting()]
-        schedule = ProofSchedule(self.cheap_pairs, gains, noise, tries, proof_tried_at > 0, left, last_chance)
+        schedule = ProofSchedule(self.cheap_pairs, gains, noise, tries, since > 0, left, last_chance)
         metric = self._settings.value.metric
         schedule = replace(
             schedule, may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain)

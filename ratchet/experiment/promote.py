@@ -6,7 +6,7 @@ from ratchet.config import Settings
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.results import Conflicted, Failed, Kept, Lost, Vetoed, Won
-from ratchet.experiment.suite import SuiteCheck
+from ratchet.experiment.suite import WorstLossCheck
 from ratchet.experiment.trial import Trial
 from ratchet.repo.files import remove
 from ratchet.runtime.activity import Activity
@@ -23,7 +23,7 @@ from ratchet.text import number
 class Promoter:
     scheduler: Scheduler
     committer: Committer
-    suite: SuiteCheck
+    worst_loss: WorstLossCheck
     branch: Branch
     bundler: Bundler
     ledger: Ledger
@@ -47,7 +47,7 @@ class Promoter:
                 and self._keep(activity, won)
             ):
                 return Kept()
-            result = self.suite.check(
+            result = self.worst_loss.check(
                 activity.experiment, trial.run(won.candidate, slots=self._slots_for_repeat())
             )
             if not isinstance(result, Won):

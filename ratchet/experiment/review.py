@@ -23,18 +23,18 @@ class Reviewer:
         """Check whether this candidate is reviewed if it wins."""
         return self.agents.team.needs_review(self._as_reviewed(candidate))
 
-    def objection(self, activity: Activity, won: Won | Lost) -> str | None:
-        """Ask the reviewers, and return their objection to keeping the change, if they have one.
+    def objection(self, activity: Activity, result: Won | Lost) -> str | None:
+        """Have a winner reviewed, or a near miss with a suspiciously large gain, and return any objection to it.
 
         The risks that they see are stored with the experiment.
         """
         self.journal.update(activity.experiment, awaits_review=True, durable=True)
         activity.show("being reviewed")
-        team, proposal = self.agents.team, self._as_reviewed(won.candidate)
-        evidence = won.comparison.explain(self.settings.value.metric)
+        team, proposal = self.agents.team, self._as_reviewed(result.candidate)
+        evidence = result.comparison.explain(self.settings.value.metric)
         review = self.agents.call(
             activity,
-            won.candidate.parent,
+            result.candidate.parent,
             lambda brief, context: team.review(brief, proposal, evidence, context),
         )
         self.journal.update(activity.experiment, risks=[*review.risks])

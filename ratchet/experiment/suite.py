@@ -1,4 +1,4 @@
-"""Records how a change moved each member of a suite, and holds it to `metric.worst_loss`."""
+"""Where the metric combines several benchmarks, vetoes a change that makes one of them too much worse."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _LATEST = 4  # of the parent's measurements are compared, if none is as recent a
 
 
 @dataclass(frozen=True)
-class SuiteCheck:
+class WorstLossCheck:
     store: Store
     journal: Journal
     settings: Current[Settings]

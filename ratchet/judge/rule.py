@@ -1,5 +1,6 @@
 """Decides from a first look whether a candidate is promising, and from fresh pairs whether it is proven.
 
+A first look is one measurement of the candidate, compared with the incumbent's earlier ones. It never keeps.
 A pair is one measurement of each tree, made one after the other on the same new seed. A near miss is a candidate
 that looked better, but is not proven. A bundle is the waiting near misses applied together, to be proven at once.
 """
@@ -51,7 +52,7 @@ class Rule:
     max_pairs: int = MOST_PAIRS  # pairs of one proof
     same_seed: bool = True  # the two trees are compared on the same seeds
     first_look_bar: float = CLEAR_BAR  # the bar for a first look to be followed by a proof
-    tries: int = 0  # candidates since the last proof
+    tries: int = 0  # experiments judged since the last keep or bundle
 
     @property
     def looks_first(self) -> bool:

@@ -9,10 +9,10 @@ from ratchet.judge.noise import Gain, difference, finite, mean
 from ratchet.judge.rule import advantage
 from ratchet.records import Goal
 
-SCATTER_WINDOW = 12  # the steps between this many of a slot's latest results put a ceiling on the noise
-SCATTER_MARGIN = 1.3  # times their median. For pure noise the median step is 0.95 standard deviations
-# Most ideas change little. So a loser that came within this many standard deviations of the incumbent says
-# something about the incumbent's level: it counts as this share of a measurement, and as this much too low.
+SCATTER_WINDOW = 12  # the differences between so many successive results put a ceiling on the noise
+SCATTER_MARGIN = 1.3  # times their median. For pure noise the median difference is 0.95 standard deviations
+# Most ideas change little, so other candidates within CLOSE_SDS of the incumbent help to estimate its value. Each
+# weighs LOSER_WEIGHT of a measurement, and is assumed to be LOSER_SDS worse than the incumbent.
 CLOSE_SDS, LOSER_WEIGHT, LOSER_SDS = 3.0, 0.3, 0.6
 
 
@@ -44,8 +44,10 @@ def first_look(
         level, weight = finite(share * level + (1 - share) * twin.value), 1 / (1 - share + share / len(old))
     gain = advantage(new.value, level, goal)
     others = (one for one in before if one.tick > old[0].tick and one.tree != old[0].tree)
-    losses = (advantage(one.value, level, goal) for one in others if not twin or one.seed == twin.seed)
-    if close := [loss + LOSER_SDS * noise for loss in losses if abs(loss) < CLOSE_SDS * noise]:
+    gains_of_others = (
+        advantage(one.value, level, goal) for one in others if not twin or one.seed == twin.seed
+    )
+    if close := [other + LOSER_SDS * noise for other in gains_of_others if abs(other) < CLOSE_SDS * noise]:
         weight += LOSER_WEIGHT * len(close)
         gain = finite(gain - mean(close) * (LOSER_WEIGHT * len(close) / weight))
     return Gain(gain, finite(noise * math.sqrt(1 + 1 / weight)), 1, len(old))
@@ -56,9 +58,11 @@ def _ceiling(samples: Sequence[Sample]) -> float:
 
     It follows a noise that shrinks, or that a seed fixes, without a single repeat.
     """
-    steps = sorted(abs(difference(second.value, first.value)) for first, second in pairwise(samples))
+    differences = sorted(abs(difference(second.value, first.value)) for first, second in pairwise(samples))
     return (
-        (SCATTER_MARGIN * steps[len(steps) // 2] or math.inf) if len(samples) == SCATTER_WINDOW else math.inf
+        (SCATTER_MARGIN * differences[len(differences) // 2] or math.inf)
+        if len(samples) == SCATTER_WINDOW
+        else math.inf
     )
 
 

@@ -37,8 +37,8 @@ class ProofSchedule:
     cheap_pairs: int  # 0 if evaluations are scarce
     waiting: Sequence[float]  # the apparent gains of the near misses
     noise: Noise
-    tries: int  # candidates since the last proof
-    proof_tried_before: bool
+    tries: int  # experiments judged since the last keep or bundle
+    had_keep_or_bundle: bool
     evaluations_left: float
     last_chance: bool = False  # the run is about to end, whatever evaluations are left
     # Whether one large near miss may make a bundle by itself, even where measuring is cheap. It may be left from
@@ -81,7 +81,7 @@ class ProofSchedule:
     def _enough_tries_for_proof(self) -> bool:
         """Check whether enough candidates have passed since the last proof. A long run's first need not wait."""
         if self.evaluations_left > FEW_EVALUATIONS:
-            return self.tries >= TRIES_PER_PROOF_IN_LONG_RUN or not self.proof_tried_before
+            return self.tries >= TRIES_PER_PROOF_IN_LONG_RUN or not self.had_keep_or_bundle
         return min(self.tries, self.evaluations_left) >= TRIES_PER_PROOF_IN_SHORT_RUN
 
     def _adds_up(self, sds: float) -> bool:

@@ -66,7 +66,7 @@ class Evaluator:
     small_outputs: SmallOutputs
     pairing: Pairing
     unsealed: tuple[str, ...] = ()  # the limited numbers that only `run` reported, when the best was measured
-    written: Mapping[str, int] = field(default_factory=dict)  # by the baseline's `run`, as in `Result`
+    baseline_file_modes: Mapping[str, int] = field(default_factory=dict)  # of what its `run` wrote, by path
     source: str = ""  # the line or the path that the metric came from then
 
     def measure(
@@ -94,7 +94,10 @@ class Evaluator:
         if result.value is None:
             return _failure(result)
         if purpose in (Purpose.BASELINE, Purpose.DRIFT):
-            self.unsealed, self.written = result.unsealed, result.written or self.written
+            self.unsealed, self.baseline_file_modes = (
+                result.unsealed,
+                result.written or self.baseline_file_modes,
+            )
             self.source = result.source
         return result.value
 

@@ -174,7 +174,7 @@ class Reads(Database):
         query = select(func.max(Experiment.finished_at)).where(col(Experiment.run) == run)
         return self._read(query)[0][0] or 0.0
 
-    def last_proof_tried_at(self, run: str) -> float:
+    def last_keep_or_bundle_at(self, run: str) -> float:
         """Return when the latest keep or bundle was judged, or 0."""
         is_proof = f"(+outcome = '{Outcome.KEPT}' OR route = '{Route.BUNDLE}')"
         sql = f"SELECT finished_at {_finished_after(JUDGED)} AND {is_proof} ORDER BY finished_at DESC LIMIT 1"
