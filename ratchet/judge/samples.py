@@ -58,12 +58,10 @@ def _ceiling(samples: Sequence[Sample]) -> float:
 
     It follows a noise that shrinks, or that a seed fixes, without a single repeat.
     """
+    if len(samples) < SCATTER_WINDOW:
+        return math.inf
     differences = sorted(abs(difference(second.value, first.value)) for first, second in pairwise(samples))
-    return (
-        (SCATTER_MARGIN * differences[len(differences) // 2] or math.inf)
-        if len(samples) == SCATTER_WINDOW
-        else math.inf
-    )
+    return SCATTER_MARGIN * differences[len(differences) // 2] or math.inf
 
 
 def pair_up(
