@@ -44,8 +44,8 @@ class Purpose(StrEnum):
 
     BASELINE = "baseline"
     CANDIDATE = "candidate"
-    INCUMBENT = "incumbent"  # the best again, because a trial asked for it
-    DRIFT = "drift"  # the best again, to see whether the machine has changed
+    INCUMBENT = "incumbent"  # the best or the guess, because the judge asked for it
+    DRIFT = "drift"  # the best or the guess, to see whether the machine has changed or whether it fails too
     CHOICE = "choice"  # to pick one of several attempts at the same experiment
     TUNING = "tuning"  # to pick the constants of a change whose agent asked for that
     TRACE = "trace"  # on a seed that failed, to find the change that began it

@@ -136,7 +136,7 @@ class NearMisses:
     def forget_values(self, tree: str | None, released_by: int | None = None) -> None:
         """Have the judge forget a tree's values, unless it is the guess, on the branch, or in another's proof.
 
-        A bundle has the tree of the guess that it proves, so only that bundle, as `released_by`, can drop those values.
+        `released_by` is an experiment that no longer needs the values. If it is a bundle, its own proof does not count.
         """
         run = self._journal.run
         in_proof = any(

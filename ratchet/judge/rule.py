@@ -26,7 +26,7 @@ KEEP_P, CHEAP_P = 0.05, 0.0005  # the one-sided p-value that a keep must be belo
 # Each candidate adds this much to the p-value of the next bundle, so that luck is kept at a fixed rate for each
 # candidate, however often bundles are tried.
 P_FOR_EACH_TRY, MOST_P = 0.004, 0.25
-MOST_PAIRS, CHEAP_MOST_PAIRS, TOLERANCE_PAIRS = 3, 20, 8  # of one comparison
+MOST_PAIRS, CHEAP_MOST_PAIRS, SIMPLIFICATION_MOST_PAIRS = 3, 20, 8  # of one comparison
 OWN_SD_FROM = 8  # with this many values, a tree's own standard deviation replaces the run's
 OWN_SD_FROM_PAIRS = 4  # the same for the differences within pairs
 LEAST_OWN_SD = 0.02  # as a share of the run's, since a coarse metric can give equal differences by chance
@@ -131,7 +131,7 @@ def decide_on_pairs(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[A
     if luck < rule.max_p_value:
         return Action.KEEP, gain, False
     count, t = len(gains), gain.errors_above(rule.min_gain)
-    max_pairs = max(rule.max_pairs, TOLERANCE_PAIRS) if rule.min_gain < 0 else rule.max_pairs
+    max_pairs = max(rule.max_pairs, SIMPLIFICATION_MOST_PAIRS) if rule.min_gain < 0 else rule.max_pairs
     if count < max_pairs and any((*gains, rule.min_gain)) and t >= _give_up_bar(count, max_pairs, rule):
         return Action.MEASURE_CANDIDATE, gain, False
     return Action.DISCARD, gain, gain.errors_above(0) > (CHEAP_NEAR_MISS_BAR if rule.cheap else DROP_BAR)

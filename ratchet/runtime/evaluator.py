@@ -67,7 +67,7 @@ class Evaluator:
     pairing: Pairing
     unsealed: tuple[str, ...] = ()  # the limited numbers that only `run` reported, when the best was measured
     baseline_file_modes: Mapping[str, int] = field(default_factory=dict)  # of what its `run` wrote, by path
-    source: str = ""  # the line or the path that the metric came from then
+    metric_source: str = ""  # the line or the path that gave the metric, when the best was last measured
 
     def measure(
         self,
@@ -98,7 +98,7 @@ class Evaluator:
                 result.unsealed,
                 result.written or self.baseline_file_modes,
             )
-            self.source = result.source
+            self.metric_source = result.source
         return result.value
 
     def measure_pair(

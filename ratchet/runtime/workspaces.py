@@ -51,7 +51,7 @@ class _Folder:
     def __init__(self, path: Path, host: PreparedHost, repository: Repository) -> None:
         self._path, self._host, self._repository = path, host, repository
         self.sandboxed = SandboxedCopy(path, replace(host.candidate, cache=None), repository)
-        self.survey: Survey | None = None  # of the copy as it was handed in
+        self.final_survey: Survey | None = None  # what the last agent left changed; the next reset uses it
 
     @cached_property
     def slot(self) -> LocalSlot:
@@ -61,8 +61,8 @@ class _Folder:
     def remove_added_files(self) -> None:
         """Delete what the agent added to the copy, so that large files do not hold the disk while it is idle."""
         with suppress(OSError):
-            self.survey = self.survey or self.sandboxed.copy.survey()
-            for name in self.survey.extra:
+            self.final_survey = self.final_survey or self.sandboxed.copy.survey()
+            for name in self.final_survey.extra:
                 remove(self.sandboxed.copy.path / name)
 
     def close(self) -> None:
@@ -133,14 +133,14 @@ class CopyWorkspace:
                 if request.with_git
                 else {}
             )
-            survey, self._folder.survey = self._folder.survey, None
+            survey, self._folder.final_survey = self._folder.final_survey, None
             self._sandboxed.lay_out({**self._files, **git}, survey)
 
     def change(self) -> Change:
         return self._change(self._sandboxed.copy.survey())
 
     def final_change(self) -> Change:
-        self._folder.survey = survey = self._sandboxed.copy.survey()
+        self._folder.final_survey = survey = self._sandboxed.copy.survey()
         return self._change(survey)
 
     def _change(self, survey: Survey) -> Change:

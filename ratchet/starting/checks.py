@@ -38,7 +38,7 @@ def baseline_runs(runtime: Runtime, activity: Activity) -> Check:
         _again(runtime, activity, Purpose.VERIFY, "holdout")
     value, seconds = fmean(baseline_values(runtime)), runtime.budget.evaluation_seconds
     row = journal.finish(0, Outcome.BASELINE, "", value=value)
-    amount, source = f"{number(value)} {journal.run.unit}".strip(), runtime.evaluator.source
+    amount, source = f"{number(value)} {journal.run.unit}".strip(), runtime.evaluator.metric_source
     text = f"{journal.run.metric} is {amount}, and an evaluation takes {duration(seconds)}."
     text += f" It was last read from {source}." if source else ""
     if row.numbers.get("wall_seconds", 0) > 0.8 * steps.timeout:
