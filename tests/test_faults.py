@@ -110,7 +110,8 @@ class Witness:
         lab.run(spent + 2, "--name", "r")
         log = self.look()
         assert sum(row["outcome"] not in ("baseline", "interrupted") for row in log) == spent + 2
-        assert not [row for row in log if row["outcome"] in IN_FLIGHT or "itself" in row["reason"]]
+        faults = [row["reason"] for row in log if row["outcome"] in IN_FLIGHT or "itself" in row["reason"]]
+        assert not faults, faults
         keeps = {row["commit"]: row for row in log if row["outcome"] == "kept"}
         assert sorted(lab.branch()) == sorted(keeps)
         measured = {(row.experiment, row.tree) for row in lab.rows(Measurement)}

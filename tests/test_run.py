@@ -3,10 +3,12 @@
 import re
 import shutil
 import time
+from unittest import mock
 
 import pytest
 
 from ratchet.errors import Outage
+from ratchet.repo.git import CommandFailed, Repository
 from ratchet.runtime.workspaces import CopyWorkspace
 from ratchet.store.tables import Allowance, Call, Event, Measurement
 from tests.lab import MODEL
@@ -251,5 +253,18 @@ def test_a_workspace_that_does_not_fit_for_a_while_costs_no_steps(lab, monkeypat
 
     monkeypatch.setattr(CopyWorkspace, "reset", full_at_first)
     lab.configure(guards={"backoff": 0.001})
+    lab.script("put A 90")
+    assert lab.run(1)[1]["outcome"] == "kept" and not refusals
+
+
+def test_a_disk_that_fills_while_the_agents_git_is_made_is_waited_for(lab, monkeypatch):
+    run, refusals = Repository.run, ["fatal: sha1 file 'tmp_pack' write error. Out of diskspace"] * 4
+
+    def full_at_first(repository, *arguments, **options):
+        if refusals and arguments[0].startswith("--git-dir"):
+            raise CommandFailed(arguments, mock.Mock(returncode=128), refusals.pop().encode())
+        return run(repository, *arguments, **options)
+
+    monkeypatch.setattr(Repository, "run", full_at_first)
     lab.script("put A 90")
     assert lab.run(1)[1]["outcome"] == "kept" and not refusals

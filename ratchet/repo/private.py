@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from ratchet.records import REGULAR
 from ratchet.repo.files import Entry, Listing, empty, remove
-from ratchet.repo.git import Repository, commit_header, quoted
+from ratchet.repo.git import CommandFailed, GitBusy, Repository, commit_header, quoted
 
 _CONFIG = b"""[core]
 repositoryformatversion = 0
@@ -20,6 +20,8 @@ email = agent@localhost
 [commit]
 gpgsign = false
 """
+# The folder is ratchet's own and new, so a write there fails only for lack of room. Git does not always say so.
+_COULD_NOT_WRITE = re.compile(r"write|space|quota|cannot update ref", re.IGNORECASE)
 _FIXED_FILES = {"HEAD": b"ref: refs/heads/main\n", "config": _CONFIG}
 
 
@@ -42,7 +44,12 @@ class PrivateGit:
             if self._latest[0] != tree:
                 blobs = {path: entry for path, entry in files.items() if isinstance(entry.content, str)}
                 ignored = _exclusions({*beside, *(files.keys() - blobs.keys())})
-                self._latest = (tree, {**self._entries(blobs), ".git/info/exclude": ignored})
+                try:
+                    self._latest = (tree, {**self._entries(blobs), ".git/info/exclude": ignored})
+                except CommandFailed as error:
+                    if not _COULD_NOT_WRITE.search(error.errors):
+                        raise
+                    raise GitBusy(f"The disk that holds {self._folder} is full. Free some space.") from error
             return self._latest[1]
 
     def _entries(self, files: Listing) -> Listing:

@@ -12,7 +12,9 @@ from ratchet.errors import Outage
 
 _NO_SPACE_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 _NO_SPACE_WORDS = re.compile(
-    r"no space left on device|dis[kc] quota exceeded|database or disk is full", re.IGNORECASE
+    r"no space left on device|dis[kc] quota exceeded|database or disk is full"
+    r"|\b(echo|printf): I/O error",  # all that dash says of a failed write
+    re.IGNORECASE,
 )
 _PROBE_BYTES = 2**17
 

@@ -14,7 +14,6 @@ from typing import Any, Generic, TypeVar
 
 from ratchet.agents.base import Agent, AgentContext, Reply, Task
 from ratchet.config import Settings
-from ratchet.errors import Outage
 from ratchet.records import Brief, Change, Event, Failure, Turn
 from ratchet.team import answers
 from ratchet.team.answers import A
@@ -203,12 +202,12 @@ class RoleRunner:
                 ended = f"the experiment has used its {self.setup.settings.team.max_steps} steps"
                 self.note("guard", f"The {role.name} was not asked: {ended} (team.max_steps).")
                 return TurnResult(Turn(role.name, "", "", "", ended, 0, 0.0, 0.0), start)
+            used = 0  # a turn that an outage breaks off is made again, and must not use up the steps
             try:
                 result = self._call_agent(role, material, start, steps)
-            except Outage:  # the turn is made again, and an outage must not use up the experiment's steps
-                self.allowance.give_back(steps)
-                raise
-            self.allowance.give_back(steps - max(result.turn.steps, 1))
+                used = max(result.turn.steps, 1)
+            finally:
+                self.allowance.give_back(steps - used)
         if role.answer and result.turn.ended == "done":
             result.answer = answers.read(role.answer, result.turn.answer)
             result.set_disagreement(result.answer.disagreement if result.answer else None)
