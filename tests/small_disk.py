@@ -13,14 +13,14 @@ import pytest
 from tests.lab import Lab
 
 MB = 2**20
-MOUNT = 'mount -t tmpfs -o size=60m,nr_inodes=3000 small "$0" && exec "$@"'
+MOUNT = 'mount -t tmpfs -o size=60m,nr_inodes={inodes} small "$0" && exec "$@"'
 
 
-def on_small_disk(scenario):
+def on_small_disk(scenario, inodes=3000):
     """Makes a test that calls `scenario(lab)` there, or `scenario(lab, case)` if it is parametrised over `case`."""
 
     def test(tmp_path, request):
-        unshare = ["unshare", "-rm", "sh", "-c", MOUNT, tmp_path]
+        unshare = ["unshare", "-rm", "sh", "-c", MOUNT.format(inodes=inodes), tmp_path]
         if sys.platform != "linux" or subprocess.run([*unshare, "true"], capture_output=True).returncode:
             pytest.skip("cannot mount a disk here")
         case = getattr(request.node, "callspec", None)

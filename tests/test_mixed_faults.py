@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import time
 from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 
@@ -84,7 +85,7 @@ def case(request):
 
 
 @pytest.mark.parametrize("case", [1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 7))])
-@on_small_disk
+@partial(on_small_disk, inodes=30_000)  # its own hundred experiments would use up 3,000
 def test_nothing_finished_is_lost_or_changed_and_the_run_finishes(lab, seed):
     lab.configure(evaluate={"slots": 3, "lookahead": None}, guards={"idle_experiments": 100})
     lab.script(then=MIXED)

@@ -20,8 +20,6 @@ email = agent@localhost
 [commit]
 gpgsign = false
 """
-# The folder is ratchet's own and new, so a write there fails only for lack of room. Git does not always say so.
-_COULD_NOT_WRITE = re.compile(r"write|space|quota|cannot update ref", re.IGNORECASE)
 _FIXED_FILES = {"HEAD": b"ref: refs/heads/main\n", "config": _CONFIG}
 
 
@@ -46,10 +44,8 @@ class PrivateGit:
                 ignored = _exclusions({*beside, *(files.keys() - blobs.keys())})
                 try:
                     self._latest = (tree, {**self._entries(blobs), ".git/info/exclude": ignored})
-                except CommandFailed as error:
-                    if not _COULD_NOT_WRITE.search(error.errors):
-                        raise
-                    raise GitBusy(f"The disk that holds {self._folder} is full. Free some space.") from error
+                except CommandFailed as error:  # mostly a full disk, which git reports in many ways
+                    raise GitBusy(f"The agent's git could not be made. Is the disk full? {error}") from error
             return self._latest[1]
 
     def _entries(self, files: Listing) -> Listing:
