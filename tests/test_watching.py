@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -73,3 +75,25 @@ def test_leaving_the_shared_core_is_noticed(lab):
         stays, leaves = replace(rig.job(), watch=True), replace(rig.job(run=run), watch=True)
         results = rig.slots[0].evaluate_together([stays, leaves], Cancel())
     assert [result.usage.strayed for result in results] == [False, True]
+
+
+def test_both_versions_lie_at_the_same_addresses_which_each_seed_draws_anew(lab, level):
+    if subprocess.run("setarch -R true", shell=True, capture_output=True).returncode:
+        pytest.skip("this system does not let a process turn its random addresses off")
+    lab.configure(sandbox={"level": level.value})
+    run = 'echo $((0x$(grep -m1 libc /proc/self/maps | cut -d- -f1) / 4096)) > "$RATCHET_OUT/loss"'
+    with contextlib.closing(Rig(lab)) as rig:
+        jobs = [replace(rig.job(run=run), watch=True, seed=seed) for seed in (123_456_789, 987_654_321)]
+        first, second = (rig.slots[0].evaluate_together([job, job], Cancel()) for job in jobs)
+        alone = {rig.slots[0].evaluate(jobs[0], Cancel()).value for _ in range(3)}
+    assert first[0].value == first[1].value != second[0].value == second[1].value
+    assert len(alone) > 1 or Path("/proc/sys/kernel/randomize_va_space").read_text() == "0\n"
+
+
+def test_a_command_has_the_same_capabilities_on_a_shared_core_as_alone(lab, level):
+    lab.configure(sandbox={"level": level.value})
+    run = 'echo $((0x$(grep CapPrm /proc/self/status | cut -f2))) > "$RATCHET_OUT/loss"'
+    with contextlib.closing(Rig(lab)) as rig:
+        job = replace(rig.job(run=run), watch=True)
+        results = [*rig.slots[0].evaluate_together([job, job], Cancel()), rig.slots[0].evaluate(job, Cancel())]
+    assert results[0].value is not None and len({result.value for result in results}) == 1

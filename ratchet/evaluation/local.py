@@ -97,7 +97,7 @@ class LocalSlot:
 
         def evaluate(slot: LocalSlot, job: Job, partner: socket.socket) -> Result:
             with partner:
-                return slot.evaluate(job, cancel, SharedCore(core, partner))
+                return slot.evaluate(job, cancel, SharedCore(core, jobs[0].seed, partner))
 
         # The second job is the newer version, which this slot has already built.
         with ThreadPoolExecutor(2, "together") as threads:

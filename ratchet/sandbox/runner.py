@@ -46,6 +46,7 @@ class SharedCore:
     """Pins a command to a core, where it starts at the same moment as another and takes turns with it."""
 
     core: int
+    seed: int  # the same for both, which gives them the same addresses in memory
     partner: socket.socket  # the other command has its other end; closing that lets this one go on alone
 
 
@@ -89,6 +90,7 @@ class Runner:
                 request = self._request(command, policy, env)
                 request |= {"timeout": timeout, "nice": 10 if nice else 0}
                 request |= {"watch": watch, "core": shared.core if shared else None}
+                request["seed"] = shared.seed if shared else None
                 request["unlink_after"] = os.fsencode(unlink_after or "")
                 channel = self._supervisor_channel()
                 partner = shared.partner if shared else None

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import resource
 import select
 import socket
 import struct
@@ -9,6 +10,9 @@ import sys
 
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _KEEP_POLICY, _SLICE_NANOSECONDS = 8, 100_000
+_ASK_PERSONALITY, _ADDR_NO_RANDOMIZE = 0xFFFFFFFF, 0x40000
+_CAPABILITIES_VERSION, _PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 0x20080522, 24, 1
+_LEAST_STACK_GAP, _PAGES, _PAGE = 128 * 2**20, 2**16, 4096  # Linux maps memory below a gap for the stack
 
 
 def pin(core: int) -> None:
@@ -20,6 +24,40 @@ def pin(core: int) -> None:
     if call := _SCHED_SETATTR.get(os.uname().machine):
         attributes = struct.pack("IIQiIQQQ", 48, 0, _KEEP_POLICY, os.nice(0), 0, _SLICE_NANOSECONDS, 0, 0)
         ctypes.CDLL(None).syscall(ctypes.c_long(call), ctypes.c_long(0), attributes, ctypes.c_long(0))
+
+
+def lay_out_memory(seed: int) -> dict[bytes, bytes]:
+    """Lets the seed, not the kernel, choose where this process's future programs lie in memory.
+
+    Their addresses alone can change their speed by several percent. Two commands with one seed share that luck,
+    and the next seed draws it anew. The limit on the stack moves the libraries and mapped memory. Returns an
+    environment variable whose length moves the stack. Where the system forbids either call, the kernel chooses.
+    """
+    libc, (soft, hard) = ctypes.CDLL(None), resource.getrlimit(resource.RLIMIT_STACK)
+    limit = max(soft, _LEAST_STACK_GAP) + seed // _PAGE % _PAGES * _PAGE
+    if soft == resource.RLIM_INFINITY or (hard != resource.RLIM_INFINITY and limit > hard):
+        return {}
+    if libc.personality(libc.personality(ctypes.c_ulong(_ASK_PERSONALITY)) | _ADDR_NO_RANDOMIZE) == -1:
+        return {}
+    resource.setrlimit(resource.RLIMIT_STACK, (limit, hard))
+    if os.geteuid() == 0:
+        _stop_regaining_capabilities(libc)
+    return {b"RATCHET_PADDING": b"." * (seed % _PAGE)}
+
+
+def _stop_regaining_capabilities(libc: ctypes.CDLL) -> None:
+    """Makes root's programs inherit their capabilities, where they would take them anew from the bounding set.
+
+    Once a sandbox has dropped some, Linux sees each start of a program as a bid for more, and answers that with
+    random addresses.
+    """
+    header, held = struct.pack("Ii", _CAPABILITIES_VERSION, 0), ctypes.create_string_buffer(24)
+    libc.capget(header, held)
+    effective, permitted, _, high_effective, high_permitted, _ = struct.unpack("6I", held.raw)
+    sets = struct.pack("6I", effective, permitted, permitted, high_effective, high_permitted, high_permitted)
+    if libc.capset(header, sets) == 0:
+        for capability in set(range(64)) - {_CAP_DAC_OVERRIDE}:  # the one that a sandbox leaves
+            libc.prctl(*map(ctypes.c_long, (_PR_CAPBSET_DROP, capability, 0, 0, 0)))
 
 
 class Partner:
