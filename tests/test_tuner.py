@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from benchmarks import real_nights
 from benchmarks import tuner as benchmark
 from benchmarks.training_tasks import TASKS
 from ratchet.agents.base import Task
@@ -248,3 +249,8 @@ def test_it_follows_a_valley_that_no_single_move_descends(propose):
 
     best, _, _ = night(propose, "A = 1.0  # tune: 0.01..100\nB = 1.0  # tune: 0.01..100\n", loss, 30)
     assert loss(**best) < 1.2 < 2 < loss(1, 1)
+
+
+def test_it_does_not_spend_a_noisy_night_on_tiny_moves_around_a_lucky_result():
+    # On this night a result at a small batch is two sds too good, and tiny moves from it end at a loss of 0.63.
+    assert real_nights.play("digits", "proven", 1007, daemon=False) < 0.48

@@ -67,6 +67,7 @@ class _Search:
         losses, noise = _losses(measured, brief)
         weights = [it.constant.weight for it in columns for _ in range(it.width)]
         self._model = Surrogate(before, after, losses, noise, np.array([*weights, 1.0]))
+        self._scatter = self._model.scatter if noise else 0.0
         # What is to be beaten is the likeliest best of all that was tried, which luck may have had discarded.
         seen = np.concatenate([np.zeros((1, len(weights) + 1)), after[after[:, -1] == 0]])
         self._best = seen[[self._model.mean(seen).argmin()]]
@@ -126,6 +127,8 @@ class _Search:
         mean, sd = self._model.gains(shifts + self._shifts[list(group)].sum(axis=0), self._best)
         spread = 0.58 * sd  # of the logistic distribution that stands in for the normal one
         expected = spread * np.logaddexp(0, mean / spread)
+        # A move that is too small to show in the noise teaches nothing, and wins only by luck.
+        expected *= 1 - self._scatter / np.hypot(self._scatter, sd)
         return np.asarray(expected * chances * self._chances[list(group)].prod())
 
 

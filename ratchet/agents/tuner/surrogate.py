@@ -52,6 +52,11 @@ class Surrogate:
         self._observe(*(np.concatenate(pair) for pair in zip(old, (before, after, predicted), strict=True)))
         self._solve()
 
+    @property
+    def scatter(self) -> float:
+        """Return the sd of a new result about the smooth loss, as fitted to the results so far."""
+        return float(np.sqrt(np.exp(2 * self._parameters[-2:]).sum()))
+
     def mean(self, points: Array) -> Array:
         return np.asarray(_bowl(points) + (self._kernel(points, self._points)[0] * self._weights).sum(axis=1))
 
