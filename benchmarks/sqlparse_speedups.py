@@ -70,16 +70,16 @@ SPEEDUPS = {
         return token.ttype is not None and token.ttype in t
 """,
     ),
-    "remember each token type's flags": (
+    "step over blanks without a closure": (
         "sql.py",
-        "        self.is_keyword = ttype in",
+        "        idx += 1  # alot",
         """\
-        flags = _FLAGS.get(id(ttype))
-        if flags is None:
-            flags = _FLAGS[id(ttype)] = (ttype in T.Keyword, ttype in T.Whitespace, ttype in T.Newline)
-        self.is_keyword, self.is_whitespace, self.is_newline = flags
-        self.normalized = value.upper() if flags[0] else value
-        return
+        if skip_ws and not skip_cm:
+            tokens = self.tokens
+            for at in range(idx - 1, -1, -1) if _reverse else range(idx + 1, len(tokens)):
+                if not tokens[at].is_whitespace:
+                    return at, tokens[at]
+            return None, None
 """,
     ),
 }
@@ -112,7 +112,7 @@ def applied(text, title):
     """Return a file's text with one speed-up in it."""
     _, line, code = SPEEDUPS[title]
     assert text.count(line) == 1, title
-    return text.replace(line, code + line) + ("\n_FLAGS = {}\n" if "_FLAGS" in code else "")
+    return text.replace(line, code + line)
 
 
 if __name__ == "__main__":  # as the benchmark's agent, in a copy of the repository

@@ -26,7 +26,7 @@ GIVE_UP = 0.25  # a trial ends when the rest of its allowance has less than this
 EARLY, EARLY_GIVE_UP = 3, 0.0001  # before this many cheap pairs, one disturbed pair must not end a trial
 # A trial that ends at its first proof ends on a lucky pair, and overstates its gain. So cheap pairs go on until
 # the standard error is this small, or a tenth of the gain.
-PRECISION = 0.006
+PRECISION = 0.004
 NEAR_MISS_BAR = 1.5  # in standard errors
 SHORTFALL_P = 0.01
 _LARGEST_GAIN = 20.0  # stands for the ratio to a time of zero
