@@ -23,7 +23,7 @@ from ratchet.judge.rule import CHEAP_MOST_PAIRS, compare
 
 ESTIMATES, OPENING = 8, 13  # lines for each experiment; experiments before the plateau
 NIGHTS = {100: 800, 300: 300}  # for each budget of evaluations
-MORE_NIGHTS = {("any order, 0.003", 300): 1500}  # with 300, its sampling error nears the margin
+MORE_NIGHTS = {("any order, 0.003", 100): 4000, ("any order, 0.003", 300): 1500}  # the noisiest world
 QUICK_SHARE = 0.025  # of the nights
 SD = 0.001
 SHRINKING = 0.02

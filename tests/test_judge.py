@@ -115,6 +115,12 @@ def test_a_bundle_goes_straight_to_pairs_and_may_be_as_lucky_as_its_tries_allow(
     assert (verdict.action, verdict.near_miss, order) == (Action.DISCARD, False, "ci")
 
 
+def test_a_later_bundle_may_be_less_lucky_than_the_first():
+    first, later = (ProofSchedule(0, [1.0], ledger(WOBBLE).noise, 60, had, 4) for had in (False, True))
+    assert trial(ledger(WOBBLE), [0.8], [0], first.rule(bundle=True))[0].action is Action.KEEP
+    assert later.rule(bundle=True).max_p_value == 0.08 < first.rule(bundle=True).max_p_value == 0.24
+
+
 @pytest.mark.parametrize(
     ("pairs", "gains", "tries", "left", "due"),
     [

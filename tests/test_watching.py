@@ -95,5 +95,8 @@ def test_a_command_has_the_same_capabilities_on_a_shared_core_as_alone(lab, leve
     run = 'echo $((0x$(grep CapPrm /proc/self/status | cut -f2))) > "$RATCHET_OUT/loss"'
     with contextlib.closing(Rig(lab)) as rig:
         job = replace(rig.job(run=run), watch=True)
-        results = [*rig.slots[0].evaluate_together([job, job], Cancel()), rig.slots[0].evaluate(job, Cancel())]
+        results = [
+            *rig.slots[0].evaluate_together([job, job], Cancel()),
+            rig.slots[0].evaluate(job, Cancel()),
+        ]
     assert results[0].value is not None and len({result.value for result in results}) == 1

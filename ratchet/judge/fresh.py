@@ -11,7 +11,7 @@ from ratchet.records import Goal
 # Looking after every pair gives luck many chances, so an early answer needs stronger evidence than the last.
 EARLY_P, FINAL_P = 0.005, 0.05
 LEAST_PAIRS = 2
-ONE_PAIR_SDS = 10.0  # a gain of this many standard deviations shows in one pair
+ONE_PAIR_SDS = 7.0  # a gain of this many standard deviations shows in one pair
 OWN_SPREAD_FROM = 8  # with fewer pairs, the scatter is taken to be at least the run's noise
 TIME_PRECISION = 0.005  # the standard error, as a share, to which pairs that share a core are taken
 FAILURE_ROUNDS = 20  # once the best has failed and the base has not, so many pairs may show a pattern

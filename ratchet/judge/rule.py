@@ -25,7 +25,8 @@ DROP_BAR = (
 KEEP_P, CHEAP_P = 0.05, 0.0005  # the one-sided p-value that a keep must be below
 # Each candidate adds this much to the p-value of the next bundle, so that luck is kept at a fixed rate for each
 # candidate, however often bundles are tried.
-P_FOR_EACH_TRY, MOST_P = 0.004, 0.25
+P_FOR_EACH_TRY = 0.004
+MOST_P_AT_FIRST, MOST_P = 0.25, 0.08  # real gains grow rare, so a later bundle is more often luck
 MOST_PAIRS, CHEAP_MOST_PAIRS, SIMPLIFICATION_MOST_PAIRS = 3, 20, 8  # of one comparison
 OWN_SD_FROM = 8  # with this many values, a tree's own standard deviation replaces the run's
 OWN_SD_FROM_PAIRS = 4  # the same for the differences within pairs
@@ -53,6 +54,7 @@ class Rule:
     same_seed: bool = True  # the two trees are compared on the same seeds
     first_look_bar: float = CLEAR_BAR  # the bar for a first look to be followed by a proof
     tries: int = 0  # experiments judged since the last keep or bundle
+    had_keep_or_bundle: bool = False
 
     @property
     def looks_first(self) -> bool:
@@ -66,7 +68,8 @@ class Rule:
             return KEEP_P
         if self.bundle:
             looks = self.max_pairs / 2  # each further look at the pairs is another chance for luck
-            return max(CHEAP_P, min(P_FOR_EACH_TRY * self.tries, MOST_P) / (looks if self.cheap else 1))
+            most = MOST_P if self.had_keep_or_bundle else MOST_P_AT_FIRST
+            return max(CHEAP_P, min(P_FOR_EACH_TRY * self.tries, most) / (looks if self.cheap else 1))
         return CHEAP_P if self.cheap else KEEP_P if self.first_look_bar >= CLEAR_BAR else KEEP_P / 3
 
 

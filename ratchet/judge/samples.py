@@ -13,7 +13,7 @@ SCATTER_WINDOW = 12  # the differences between so many successive results put a 
 SCATTER_MARGIN = 1.3  # times their median. For pure noise the median difference is 0.95 standard deviations
 # Most ideas change little, so other candidates within CLOSE_SDS of the incumbent help to estimate its value. Each
 # weighs LOSER_WEIGHT of a measurement, and is assumed to be LOSER_SDS worse than the incumbent.
-CLOSE_SDS, LOSER_WEIGHT, LOSER_SDS = 3.0, 0.3, 0.6
+CLOSE_SDS, LOSER_WEIGHT, LOSER_SDS = 3.0, 0.2, 0.6
 
 
 @dataclass(frozen=True)

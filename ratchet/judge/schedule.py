@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ratchet.judge.fresh import least_pairs
 from ratchet.judge.noise import Noise
 from ratchet.judge.rule import CHEAP_MOST_PAIRS, CLEAR_BAR, MOST_PAIRS, Rule
 
@@ -14,7 +15,6 @@ LEAST_CHEAP_PAIRS = 5
 # number is larger in a budget with few evaluations left, where each proof costs a share of all the progress.
 FEW_EVALUATIONS, TRIES_PER_PROOF_IN_LONG_RUN, TRIES_PER_PROOF_IN_SHORT_RUN = 400, 12, 50
 BUNDLE_SDS = 8.0  # near misses are worth a proof when their gains add up to this many standard deviations
-ONE_PAIR_SDS = 7.0  # with this many, one pair is likely to prove them at the end of a run
 CHEAP_BUNDLE_PARTS = 4  # where measuring is cheap, this many near misses are worth a proof whatever their sum
 LEAST_LEFT_FOR_DRIFT_CHECK = 30  # with fewer evaluations left, none is spent on checking the machine
 LAST_BAR = 1.0  # for a first look to be followed by a proof, if no bundle can follow
@@ -48,7 +48,7 @@ class ProofSchedule:
     @property
     def ending(self) -> bool:
         """Check whether what is left is just enough for one proof."""
-        return self.last_chance or self.evaluations_left <= 2 * (1 if self._adds_up(ONE_PAIR_SDS) else 2)
+        return self.last_chance or self.evaluations_left <= 2 * least_pairs(sum(self.waiting), self.noise)
 
     @property
     def may_check_drift(self) -> bool:
@@ -75,6 +75,7 @@ class ProofSchedule:
             max_pairs=self.cheap_pairs or MOST_PAIRS,
             first_look_bar=math.inf if on_guess else bar,
             tries=self.tries,
+            had_keep_or_bundle=self.had_keep_or_bundle,
         )
 
     @property
