@@ -129,6 +129,12 @@ class Metric(Section):
     combine: Literal["geomean", "mean", "sum"] | None = None
     worst_loss: Annotated[str, BeforeValidator(_check_percentage)] | None = None
 
+    def reaches_target(self, value: float) -> bool:
+        """Check whether there is a target, and the value is at least as good."""
+        if self.target is None:
+            return False
+        return value >= self.target if self.goal == "maximize" else value <= self.target
+
     @model_validator(mode="after")
     def _suite_is_complete(self) -> Self:
         if "*" in self.name.split(".") and not (self.combine or self.pattern):

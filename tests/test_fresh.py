@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from ratchet.judge import Noise
-from ratchet.judge.fresh import ClaimedGain, FreshPairs, Holds, base_by_chain, judge_fresh
+from ratchet.judge.fresh import ClaimedGain, FreshPairs, Holds, base_by_chain, judge_fresh, least_pairs
 from tests.records import Records, data, ratchet
 
 EXACT, NOISY = Noise(0.0, 20, True), Noise(1.0, 20, False)
@@ -105,3 +105,9 @@ def test_two_pairs_that_happen_to_agree_do_not_settle_a_gain_of_unknown_noise():
     claim, pairs = ClaimedGain("minimize", Noise(0.0, 0, exact=False)), ((2.0, 1.5), (2.4, 1.901))
     assert not judge_fresh(FreshPairs(pairs), claim).settled
     assert judge_fresh(FreshPairs((*pairs, (2.2, 1.69))), claim).settled
+
+
+def test_one_pair_is_planned_only_for_a_gain_that_one_pair_can_show():
+    few_repeats = Noise(1.0, 3, False)
+    assert [least_pairs(gain, few_repeats) for gain in (6.9, 7)] == [2, 1]
+    assert verdict([(10, 3)], few_repeats, gain=7).holds is Holds.YES

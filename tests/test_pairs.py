@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from ratchet.store.tables import Event, Measurement
+from ratchet.store.tables import Event, Measurement, Question
+from tests.cases import confine
 from tests.lab import MODEL, wait
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can share a core")
@@ -193,3 +194,29 @@ def test_turning_pairing_off_during_a_run_shows_in_status(lab):
     wait(lambda: lab.status().get("pairing"), 300)
     lab.configure(evaluate={"pairing": "off"})
     wait(lambda: lab.status()["pairing"] is None)
+
+
+def test_a_keep_that_fails_on_the_seed_of_a_pair_is_traced_and_the_candidate_is_not_blamed(lab):
+    """The keep's fault strikes on one seed: that of the second candidate's third evaluation."""
+    fault = """[ $RATCHET_EXPERIMENT != 2 ] || echo $RATCHET_SEED >> "$SHARED/seeds"
+        [ "$(sed -n 3p "$SHARED/seeds" 2>/dev/null)" != $RATCHET_SEED ] || exit 7"""
+    timed(lab, MADE_UP)
+    lab.commit({"prepare/fault.sh": fault})
+    lab.share()
+    lab.script("put A 80; add '. prepare/fault.sh'", "put B -20")
+    lab.run(2)
+    assert lab.outcomes() == ["kept", "kept"]
+    assert [row.experiment for row in lab.rows(Question)] == [1]
+
+
+@linux
+def test_a_seed_that_breaks_both_versions_on_a_shared_core_does_not_count_against_the_best(lab):
+    seeds = lab.shared / "seeds"  # once this exists, every second seed fails
+    fault = f"! touch {seeds}/$RATCHET_SEED || [ $(($(ls {seeds} | wc -l) % 2)) = 1 ] || exit 3"
+    timed(lab, f"{fault}\n{MADE_UP}", pairing="together")
+    confine(lab, "none")
+    lab.script("put A 80")
+    lab.run(1)
+    seeds.mkdir()
+    (found,) = lab.json("verify", "--repeats", 7)["verified"]
+    assert [found[key] for key in ("verdict", "pairs", "failures", "base_failures")] == ["holds", 7, 6, 6]

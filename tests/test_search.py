@@ -265,3 +265,25 @@ def test_a_candidate_that_returns_from_a_dropped_guess_is_stored_as_it_was_measu
     base, discard = lab.run(1)
     assert discard["parent"] == base["commit"]
     assert lab.git("diff", "--name-only", base["commit"], discard["commit"]) == MODEL
+
+
+def test_a_guess_that_reaches_the_target_is_proven_at_once_and_finishes_the_run(lab):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (1, -14), (2, -26), *((n, 40) for n in range(3, 9)))
+    make_scarce(lab)
+    lab.configure(metric={"target": 50.0}, evaluate={"lookahead": 0})
+    assert lab.run(9)[-1]["parts"] == [1, 2, 3]
+    assert lab.outcomes() == ["discarded"] * 3 + ["kept"]
+    assert lab.status()["why"] == "the target of 50 is reached"
+
+
+def test_a_tree_is_measured_again_once_the_link_that_it_lacked_is_added(lab):
+    lab.commit({".gitignore": "runs/\nweight\n"})
+    lab.commit(
+        {"prepare/run.sh": f'. ./{MODEL}\necho $((A + B * $(cat weight || echo 0))) > "$RATCHET_OUT/loss"'}
+    )
+    (lab.root / "weight").write_text("1")
+    lab.script(then="put B -10")
+    lab.run(2)
+    lab.configure(link=["weight"])
+    lab.run(1)
+    assert lab.outcomes() == ["discarded", "rejected", "kept"]

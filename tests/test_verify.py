@@ -171,7 +171,9 @@ def test_repeats_are_exact_and_a_gain_that_does_not_hold_needs_you(task):
     assert status["progress"] == {"before": 100, "after": 100, "basis": "verified"}
 
 
-def test_a_keep_that_often_crashes_does_not_hold_and_its_failures_are_stored(task):
+@pytest.mark.parametrize("cost", ["", "echo cost_usd: 0.01"])
+def test_a_keep_that_often_crashes_does_not_hold_and_its_failures_are_stored(task, cost):
+    task.commit({"prepare/answers/score.sh": SCORE + cost})
     flaky = 'echo >> "$SHARED/n"; [ -e "$SHARED/lucky" ] || [ $(($(wc -l < "$SHARED/n") % 3)) = 0 ] || exit 9'
     task.configure(evaluate={"holdout": False})
     play(task, Case(f"put A 90; add '{flaky}'", "kept"))

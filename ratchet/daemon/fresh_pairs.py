@@ -23,6 +23,7 @@ from ratchet.store.rows import VerificationRow
 from ratchet.text import counted, number
 
 _PAIRS_AT_ANY_COST, _MOST_PAIRS = 5, 100
+_PAIRS_IF_BEST_FAILS = 12  # it takes five failures of the best alone to show that it is at fault
 _LEAST_TRIES, _MOST_TRIES = 3, 10  # before a side that has never worked is given up
 _IN_TURN_EVERY = 4  # a gain that shows on a shared core is also checked with each version running alone
 
@@ -76,8 +77,8 @@ def compare_afresh(
         clear=verdict.clear,
         verdict=verdict.holds,
         pairs=pairs.complete,
-        failures=pairs.best_failures,
-        base_failures=pairs.base_failures,
+        failures=pairs.best_failures + pairs.double_failures,
+        base_failures=pairs.base_failures + pairs.double_failures,
         summary=_summary(verdict, pairs, claim, split, broken),
     )
 
@@ -96,7 +97,8 @@ def _goes_on(
             and not fails_more_often(pairs)
             and pairs.rounds < 4 * effort.repeats
         )
-    if verdict.settled or pairs.rounds >= (_MOST_PAIRS if cheap else _PAIRS_AT_ANY_COST):
+    most_if_dear = _PAIRS_IF_BEST_FAILS if pairs.only_best_has_failed else _PAIRS_AT_ANY_COST
+    if verdict.settled or pairs.rounds >= (_MOST_PAIRS if cheap else most_if_dear):
         return False
     # The run's time has to cover this pair, and the holdout's least.
     return pairs.rounds < effort.least or budget.seconds_left() > 1 + 4 * seconds / pairs.rounds
@@ -122,6 +124,8 @@ def _add_pair(
         split=split,
     )
     if isinstance(pair, BrokenPair):
+        if pair.both_failed:
+            return replace(pairs, double_failures=pairs.double_failures + 1), pair
         if pair.version is versions[0]:
             return replace(pairs, base_failures=pairs.base_failures + 1), pair
         return replace(pairs, best_failures=pairs.best_failures + 1), pair
@@ -140,8 +144,8 @@ def _summary(
     elif verdict.holds is Holds.CANNOT_TELL and not verdict.unreliable:
         parts.append("noise could explain that")
     if broken:
-        parts.append(
-            f"in {counted(pairs.rounds, 'pair')} the best failed {counted(pairs.best_failures, 'time')} and the base "
-            f"{counted(pairs.base_failures, 'time')} (first: {broken.failure.reason})"
-        )
+        best = counted(pairs.best_failures + pairs.double_failures, "time")
+        base = counted(pairs.base_failures + pairs.double_failures, "time")
+        rounds, first = counted(pairs.rounds, "pair"), broken.failure.reason
+        parts.append(f"in {rounds} the best failed {best} and the base {base} (first: {first})")
     return f"{'; '.join(parts)}."

@@ -44,8 +44,7 @@ class RunGuards:
             return None
         ids = self.store.finished_ids(self.run, (Outcome.BASELINE, Outcome.KEPT), 1)
         for best in self.store.experiments_with_ids(self.run, ids):
-            value = best.value or 0.0
-            if value >= metric.target if metric.goal == "maximize" else value <= metric.target:
+            if metric.reaches_target(best.value or 0.0):
                 return f"the target of {number(metric.target)} is reached"
         return None
 

@@ -65,7 +65,7 @@ class Committer:
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
-        # The row has another tree if the candidate was last on a guess that has since been dropped.
+        # There is nothing to do if it is on `onto`, unless an earlier rebase left another tree in its row.
         if (
             candidate.parent is onto
             and self.journal.row(activity.experiment).tree == candidate.version.commit.tree

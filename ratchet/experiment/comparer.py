@@ -19,7 +19,7 @@ class Comparer:
         self._measurer, self._scheduler = measurer, scheduler
         self._activity, self._branch = measurer.activity, measurer.branch
         self._ledger = measurer.evaluator.ledger
-        self._timing_trial = TimingTrial(self._activity, measurer.evaluator, self._branch, scheduler)
+        self._timing_trial = TimingTrial(measurer, scheduler)
         self._checks_have_run = False
 
     def switch_to(self, candidate: Candidate, *, forget_earlier_values: bool = False) -> None:

@@ -92,11 +92,18 @@ class NearMisses:
         left = budget.evaluations_left(after_seconds=self._journal.run.proposal_seconds) - in_flight
         since = self._store.last_keep_or_bundle_at(run.name)
         tries = sum(self._store.routes_since(run.name, since).values())
-        gains = [row.gain or 0.0 for row in self.waiting()]
-        schedule = ProofSchedule(self.cheap_pairs, gains, noise, tries, since > 0, left, last_chance)
-        metric = self._settings.value.metric
-        schedule = replace(
-            schedule, may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain)
+        waiting, metric = self.waiting(), self._settings.value.metric
+        schedule = ProofSchedule(
+            self.cheap_pairs,
+            [row.gain or 0.0 for row in waiting],
+            noise,
+            tries,
+            since > 0,
+            left,
+            last_chance,
+            may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain),
+            guess_reaches_target=bool(run.guess and waiting)
+            and metric.reaches_target(waiting[-1].value or 0.0),
         )
         # A time or the greedy rule has no guess, so it follows the cheap schedule, however few pairs fit.
         return (

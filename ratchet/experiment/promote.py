@@ -55,7 +55,10 @@ class Promoter:
             won = result
 
     def _keep(self, activity: Activity, won: Won) -> bool:
-        """Commit the measured tree again, with the evidence in its message, and make that commit the best."""
+        """Commit the measured tree again, with the evidence in its message, and make that commit the best.
+
+        Returns False if another winner has moved the best first.
+        """
         candidate, comparison, metric = won.candidate, won.comparison, self.settings.value.metric
         evidence, parts = comparison.explain(metric), self.bundler.parts_of(activity.experiment)
         row = self.journal.row(activity.experiment)

@@ -7,15 +7,15 @@ from statistics import median
 from ratchet.config import CPU_SECONDS, WALL_SECONDS
 from ratchet.errors import Outage
 from ratchet.evaluation.slot import Slot
+from ratchet.experiment.measurer import TrialMeasurer
 from ratchet.experiment.results import Candidate, Comparison
 from ratchet.judge import Gain, Noise, Rule, pairs
 from ratchet.judge.noise import estimate_noise
 from ratchet.judge.pairs import PairRule, PairVerdict, Step
 from ratchet.judge.rule import advantage
 from ratchet.records import Failure, Outcome, Purpose, Usage, Way
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.evaluator import BrokenPair, Evaluator, Pair
+from ratchet.runtime.branch import Version
+from ratchet.runtime.evaluator import BrokenPair, Pair
 from ratchet.runtime.scheduler import Scheduler
 
 _BROKEN_PAIRS = 3  # with flaky steps a trial may have this many, and one more for every three whole pairs
@@ -44,17 +44,11 @@ class _Contest:
 class TimingTrial:
     """Measures one experiment whose metric is a time. Whenever sharing a core is in doubt, it goes on in turn."""
 
-    def __init__(
-        self, activity: Activity, evaluator: Evaluator, branch: Branch, scheduler: Scheduler
-    ) -> None:
-        self._activity, self._evaluator, self._branch, self._scheduler = (
-            activity,
-            evaluator,
-            branch,
-            scheduler,
-        )
-        self._pairing, self._journal = evaluator.pairing, evaluator.journal
-        self._goal = evaluator.settings.value.metric.goal
+    def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
+        self._measurer, self._scheduler = measurer, scheduler
+        self._activity, self._evaluator, self._branch = measurer.activity, measurer.evaluator, measurer.branch
+        self._pairing, self._journal = self._evaluator.pairing, self._evaluator.journal
+        self._goal = self._evaluator.settings.value.metric.goal
         self._contest: _Contest | None = None
 
     def applies(self) -> bool:
@@ -181,8 +175,8 @@ class TimingTrial:
     def _blame(self, contest: _Contest, pair: BrokenPair) -> Failure | None:
         """Return the failure that a broken pair makes of the experiment, or None if the trial may go on."""
         own = pair.version is contest.candidate.version
-        if not own and pair.way is Way.IN_TURN:  # this waits for as long as the machine is at fault
-            self._evaluator.measure_best(self._activity, contest.slot, contest.incumbent, Purpose.DRIFT)
+        if pair.seed is not None:  # this waits while the machine is at fault, and traces a keep that is
+            self._measurer.measure_incumbent(contest.incumbent, contest.slot, Purpose.DRIFT, pair.seed)
         contest.broken += 1
         tolerated = _BROKEN_PAIRS + sum(map(len, contest.pairs.values())) // 3
         if self._evaluator.ledger.flaky and contest.broken <= tolerated:

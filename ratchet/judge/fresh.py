@@ -43,6 +43,7 @@ class FreshPairs:
     together: tuple[tuple[float, float], ...] = ()
     base_failures: int = 0
     best_failures: int = 0
+    double_failures: int = 0  # both sides failed at once, which speaks against neither
 
     @property
     def complete(self) -> int:
@@ -50,7 +51,11 @@ class FreshPairs:
 
     @property
     def rounds(self) -> int:
-        return self.complete + self.base_failures + self.best_failures
+        return self.complete + self.base_failures + self.best_failures + self.double_failures
+
+    @property
+    def only_best_has_failed(self) -> bool:
+        return self.best_failures > 0 and not self.base_failures
 
 
 @dataclass(frozen=True)
@@ -154,7 +159,7 @@ def _holds(estimate: _Estimate, bar: float, claimed: float | None, p: float) -> 
 def _with_failures(verdict: FreshVerdict, pairs: FreshPairs) -> FreshVerdict:
     if fails_more_often(pairs):
         return replace(verdict, holds=Holds.NO, clear=False, settled=True, unreliable=True)
-    if pairs.base_failures or not pairs.best_failures or verdict.holds is Holds.NO:
+    if not pairs.only_best_has_failed or verdict.holds is Holds.NO:
         return verdict
     verdict = replace(verdict, settled=verdict.settled and pairs.rounds >= FAILURE_ROUNDS)
     if pairs.best_failures > 1 and 4 * pairs.best_failures >= pairs.rounds:

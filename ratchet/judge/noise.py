@@ -38,11 +38,11 @@ class Gain:
             return f"{self.amount:.6g} (exact: {counts})"
         return f"{float(f'{self.amount:.3g}'):g} ± {float(f'{self.error:.2g}'):g} ({counts})"
 
-    def errors_above(self, bar: float) -> float:
-        """Return by how many standard errors the gain exceeds `bar`, which is Student's t."""
+    def errors_above(self, min_gain: float) -> float:
+        """Return by how many standard errors the gain exceeds `min_gain`, which is Student's t."""
         if self.error == 0:
-            return math.inf if self.amount > bar else -math.inf
-        return (self.amount - bar) / self.error
+            return math.inf if self.amount > min_gain else -math.inf
+        return (self.amount - min_gain) / self.error
 
 
 def estimate_noise(residuals: Collection[float]) -> Noise:

@@ -56,7 +56,7 @@ def first_look(
 def _ceiling(samples: Sequence[Sample]) -> float:
     """Return the most that the noise can be, given how close successive results are.
 
-    It follows a noise that shrinks, or that a seed fixes, without a single repeat.
+    It needs no repeated measurements, so it notices when the noise shrinks or a shared seed removes it.
     """
     if len(samples) < SCATTER_WINDOW:
         return math.inf

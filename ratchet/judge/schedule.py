@@ -44,6 +44,7 @@ class ProofSchedule:
     # Whether one large near miss may make a bundle by itself, even where measuring is cheap. It may be left from
     # a time when evaluations were scarce.
     may_bundle_one_alone: bool = False
+    guess_reaches_target: bool = False  # so a proof could finish the run
 
     @property
     def ending(self) -> bool:
@@ -63,11 +64,16 @@ class ProofSchedule:
             if len(self.waiting) == 1:
                 return self.may_bundle_one_alone and self._adds_up(BUNDLE_SDS) and self.tries > 0
             return bool(self.waiting) and (self.ending or many)
-        worth_it = self.ending or (self._adds_up(BUNDLE_SDS) and self._enough_tries_for_proof)
+        large = self.guess_reaches_target or self._adds_up(BUNDLE_SDS)
+        worth_it = self.ending or (large and self._enough_tries_for_proof)
         return bool(self.waiting) and self.tries > 0 and worth_it
 
     def rule(self, *, bundle: bool = False, on_guess: bool = False) -> Rule:
-        """Return the rule for a bundle or a candidate. One that builds on near misses is proven only with them."""
+        """Return the rule for a bundle or a candidate.
+
+        Where evaluations are scarce, a candidate gets a proof of its own only if it is on the best and a proof
+        is due. Otherwise its bar is infinite, and it can at most become a near miss.
+        """
         bar = LAST_BAR if self.ending else CLEAR_BAR if self._enough_tries_for_proof else math.inf
         return Rule(
             bundle=bundle,
@@ -81,7 +87,7 @@ class ProofSchedule:
     @property
     def _enough_tries_for_proof(self) -> bool:
         """Check whether enough candidates have passed since the last proof. A long run's first need not wait."""
-        if self.evaluations_left > FEW_EVALUATIONS:
+        if self.evaluations_left > FEW_EVALUATIONS or self.guess_reaches_target:
             return self.tries >= TRIES_PER_PROOF_IN_LONG_RUN or not self.had_keep_or_bundle
         return min(self.tries, self.evaluations_left) >= TRIES_PER_PROOF_IN_SHORT_RUN
 

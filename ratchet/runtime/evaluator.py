@@ -53,6 +53,10 @@ class BrokenPair:
     version: Version
     failure: Failure
     way: Way
+    seed: int | None = None  # None if it never got to run
+    both_failed: bool = (
+        False  # which only shows on a shared core, since a pair in turn ends at its first failure
+    )
 
 
 @dataclass
@@ -136,7 +140,8 @@ class Evaluator:
                 if results[at].value is None:
                     if purposes[at] in _LOGGED and way is Way.IN_TURN:
                         self._keep_as_own(activity, versions[at], results[at])
-                    return BrokenPair(versions[at], _failure(results[at]), way)
+                    both = all(results[side].value is None for side in sides) and way is Way.TOGETHER
+                    return BrokenPair(versions[at], _failure(results[at]), way, first.seed, both)
         if len(conditions) > 1:  # the settings changed between the two, or the slot moved to another machine
             return self.measure_pair(
                 activity, slot, before, after, purpose, in_turn=True, after_first=after_first, split=split
@@ -230,7 +235,7 @@ class Evaluator:
                 self.journal.charge(activity.experiment, usd=usd)
 
         activity.wait_until_clear(lambda: slot.obstacle(self.settings.value))
-        # Money first, as the agents take them, or each could hold what the other waits for.
+        # Reserve the money before taking the timing lock. Agents use the same order, which avoids a deadlock.
         with (
             self.budget.reserve(self.budget.evaluation_usd * len(jobs), activity.cancel),
             self.pool.value.timing_lock.take("measurement", activity.cancel),

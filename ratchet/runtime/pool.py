@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 class SlotPool:
-    """The slots and workspaces that one set of settings asks for. Making it runs the `setup` step."""
+    """The slots and workspaces that one set of settings asks for. Making it runs the `setup` step.
+
+    It also holds the layout, which says which files are editable, fixed or hidden.
+    """
 
     def __init__(
         self,

@@ -56,7 +56,8 @@ class Scheduler:
     def note_gain(self, who: Activity, gain: float, *, won: bool = False) -> None:
         """Take in how much better a candidate looks. Smaller winners wait until its trial is over.
 
-        With `won`, it joins the line for the keep lock. Once it is first there, others may have to wait for a slot.
+        With `won`, it joins the line for the keep lock. While the first in that line holds no slot, nobody else
+        is given one, because the best is about to move.
         """
         with self._changed:
             self._gains[who] = gain

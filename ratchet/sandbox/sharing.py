@@ -26,8 +26,8 @@ def pin(core: int) -> None:
         ctypes.CDLL(None).syscall(ctypes.c_long(call), ctypes.c_long(0), attributes, ctypes.c_long(0))
 
 
-def lay_out_memory(seed: int) -> dict[bytes, bytes]:
-    """Lets the seed, not the kernel, choose where this process's future programs lie in memory.
+def lay_out_memory(seed: int, confined: bool) -> dict[bytes, bytes]:
+    """Lets the seed, not the kernel, choose where this process's future programs have their libraries and data.
 
     Their addresses alone can change their speed by several percent. Two commands with one seed share that luck,
     and the next seed draws it anew. The limit on the stack moves the libraries and mapped memory. Returns an
@@ -37,10 +37,12 @@ def lay_out_memory(seed: int) -> dict[bytes, bytes]:
     limit = max(soft, _LEAST_STACK_GAP) + seed // _PAGE % _PAGES * _PAGE
     if soft == resource.RLIM_INFINITY or (hard != resource.RLIM_INFINITY and limit > hard):
         return {}
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        return {}  # each thread would reserve a stack as large as the limit
     if libc.personality(libc.personality(ctypes.c_ulong(_ASK_PERSONALITY)) | _ADDR_NO_RANDOMIZE) == -1:
         return {}
     resource.setrlimit(resource.RLIMIT_STACK, (limit, hard))
-    if os.geteuid() == 0:
+    if confined and os.geteuid() == 0:
         _stop_regaining_capabilities(libc)
     return {b"RATCHET_PADDING": b"." * (seed % _PAGE)}
 

@@ -142,7 +142,8 @@ def _exec_command(request: "dict[str, Any]", files: list[int]) -> "NoReturn":
         os.nice(request["nice"])
         if request["core"] is not None:
             sharing.pin(request["core"])
-            request["env"] |= sharing.lay_out_memory(request["seed"])
+            confined = bool(request["prefix"] or request["landlock"])
+            request["env"] |= sharing.lay_out_memory(request["seed"], confined)
         os.chdir(request["copy"])
         if request["landlock"]:
             landlock.confine(request["landlock"], request["trees"], request["network"])

@@ -22,8 +22,8 @@ def on_plateau(brief: Brief, plateau: int) -> bool:
     return brief.since_parent_changed >= plateau and not brief.panel_has_met and not panel_running
 
 
-def follow_up(brief: Brief) -> tuple[str, ...]:
-    """Return the keys of the constants that a model's latest keep brought in, while their short pass lasts."""
+def new_constants_to_tune(brief: Brief) -> tuple[str, ...]:
+    """Return the keys of the constants that a model's latest keep added, until the tuner has had its few tries."""
     keep = next((it for it in reversed(brief.keeps) if it.route is not Route.TUNER), None)
     if not keep:
         return ()

@@ -38,7 +38,9 @@ class Team:
         self._choice = choice
         self._tuner = choice.agent if choice.kind == "tuner" else Tuner(Measuring.of(settings))
         self._tuner_paused_until = 0
-        self._nothing_to_follow: tuple[str, ...] = ()  # a keep's new constants, of which none could be tuned
+        self._exhausted_constants: tuple[
+            str, ...
+        ] = ()  # a keep's new constants, of which none could be tuned
         self._allowance = functools.lru_cache(4096)(
             lambda _experiment: StepAllowance(settings.team.max_steps)
         )
@@ -54,7 +56,7 @@ class Team:
             return Route.TUNER
         if brief.suggestion:
             return Route.STRONG
-        if self._follow_up(brief):
+        if self._new_constants_to_tune(brief):
             return Route.TUNER
         if self._enabled.panel and router.on_plateau(brief, self._setup.settings.team.plateau):
             return Route.PANEL
@@ -88,14 +90,14 @@ class Team:
         if plan and plan.objection:
             return (Proposal(plan.hypothesis, (), route, objection=plan.objection, stalled=True),)
         if route is Route.TUNER or self._choice.kind == "tuner":
-            only = self._follow_up(brief)
+            only = self._new_constants_to_tune(brief)
             try:
                 return (self._tune(brief, context, {"only": only}),)
             except Exhausted:
                 if self._choice.kind == "tuner":
                     raise
                 if only:
-                    self._nothing_to_follow = only
+                    self._exhausted_constants = only
                 else:
                     self._tuner_paused_until = brief.experiment + TUNER_PAUSE
                 route = Route.STRONG
@@ -153,10 +155,10 @@ class Team:
         ) as runner:
             return memory.rewrite(runner, versions)
 
-    def _follow_up(self, brief: Brief) -> tuple[str, ...]:
+    def _new_constants_to_tune(self, brief: Brief) -> tuple[str, ...]:
         """Return the constants of a model's keep that the tuner is to go over now, if there are any."""
-        keys = router.follow_up(brief) if self._enabled.router and self._enabled.tuner else ()
-        return () if keys == self._nothing_to_follow else keys
+        keys = router.new_constants_to_tune(brief) if self._enabled.router and self._enabled.tuner else ()
+        return () if keys == self._exhausted_constants else keys
 
     def _with_new_constants(self, proposal: Proposal) -> Proposal:
         """Note in a model's proposal which constants it brings in, for the tuner's pass if it is kept."""
