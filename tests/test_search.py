@@ -287,3 +287,30 @@ def test_a_tree_is_measured_again_once_the_link_that_it_lacked_is_added(lab):
     lab.configure(link=["weight"])
     lab.run(1)
     assert lab.outcomes() == ["discarded", "rejected", "kept"]
+
+
+def with_seeded_noise(lab):
+    """Each seed adds up to 1 to the loss, and evaluations are scarce."""
+    loss = '$(cat "$RATCHET_OUT/loss").$(printf %06d $((RATCHET_SEED % 1000000)))'
+    lab.commit({"prepare/score.sh": f'echo "loss: {loss}"'})
+    make_scarce(lab)
+
+
+def test_the_near_misses_get_their_proof_when_the_tuner_has_nothing_left_to_try(lab):
+    loss = 'echo $((500 - 100 * $(cut -d" " -f3 playground/a.py))) > "$RATCHET_OUT/loss"'
+    lab.commit({"playground/a.py": "SIZE = 1  # tune: 1..4\n", "prepare/run.sh": loss})
+    with_seeded_noise(lab)
+    confine(lab, "none")
+    lab.configure(agent={"kind": "tuner", "command": None})
+    lab.ratchet("run", "--usd", 1)
+    assert [bool(row["parts"]) for row in lab.log() if row["outcome"] == "kept"] == [True]
+    assert lab.git("show", f"{lab.status()['branch']}:playground/a.py").startswith("SIZE = 4")
+
+
+def test_several_slots_build_one_guess_and_the_branch_takes_all_of_its_gains(lab):
+    with_parts(lab, None, *((n, -15 if n % 2 else 15) for n in range(8)))
+    with_seeded_noise(lab)
+    lab.configure(evaluate={"slots": 3}, agent={"price": {"input": 0, "output": 0}})
+    lab.run(12, "--usd", 1)
+    files = [lab.git("show", f"{lab.status()['branch']}:playground/{n}") for n in range(8)]
+    assert files == ["0", "-15"] * 4
