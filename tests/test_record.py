@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -59,8 +60,9 @@ def test_the_record_has_a_discard_and_nothing_hidden_and_is_read_only(lab, level
     assert "Note: A is steep" in discard["notes.md"] and json.loads(discard["numbers.json"])["gain"] == -30
     index = [line.split("\t")[:2] for line in (seen / "index.tsv").read_text().splitlines()[1:]]
     assert index == [["0", "baseline"], ["1", "discarded"], ["2", "rejected"], ["3", "kept"]]
-    for secret in ("forty-two", "holdout", "7709", "7710"):
-        assert secret not in everything_in(seen).replace(str(seen), "")
+    text = everything_in(seen).replace(str(seen), "")
+    assert "forty-two" not in text and "holdout" not in text
+    assert not re.search(r"(?<![\w.])77(090|100)\b", text)  # as whole numbers, since times have any digits
     assert "#1: A is steep" in prompt(lab, 4) and "+A=130" in prompt(lab, 2)
 
     record = lab.root / "runs/.record"
