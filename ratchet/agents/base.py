@@ -38,7 +38,8 @@ class Task:
     model: str | None = None  # overrides both the strong and the cheap model
     steps: int = 16
     seconds: float = 1200.0
-    tuning: Mapping[str, Any] = field(default_factory=dict)  # asks the tuner to set these constants again
+    # For the tuner: values to `set`, or the `only` constants to move.
+    tuning: Mapping[str, Any] = field(default_factory=dict)
     record: Record | None = None  # a reviewer gets none
     profile: Callable[[Change], str] | None = None  # profiles a change, for the tool of that name
 

@@ -81,8 +81,8 @@ class Comparer:
             return None
         decided = verdict.action in (Action.KEEP, Action.DISCARD)
         # A candidate whose parent is an older best, or the guess, cannot be kept by this trial however long it is.
-        promising_off_best = candidate.parent is not self._branch.best and verdict.gain.amount > 0
-        if not decided and not (promising_off_best and self.may_stop_early):
+        ahead_but_parent_is_not_best = candidate.parent is not self._branch.best and verdict.gain.amount > 0
+        if not decided and not (ahead_but_parent_is_not_best and self.may_stop_early):
             return None
         wins, proven = verdict.action is not Action.DISCARD, verdict.action is Action.KEEP
         return Comparison(verdict.value, verdict.gain, wins, proven, verdict.near_miss)

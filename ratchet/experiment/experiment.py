@@ -115,7 +115,10 @@ class Experiment:
         reviewed = stages.reviewer.wants(candidate)
         with stages.trials.open(activity) as trial:
             result = stages.worst_loss.check(self.id, trial.run(candidate, review_follows=reviewed))
-            if not (isinstance(result, Won) or (isinstance(result, Lost) and result.comparison.needs_review)):
+            if not (
+                isinstance(result, Won)
+                or (isinstance(result, Lost) and result.comparison.is_suspicious_near_miss)
+            ):
                 return result
             if reviewed and (objection := stages.reviewer.objection(activity, result)):
                 return Vetoed(objection, result.comparison)

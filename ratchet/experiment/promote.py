@@ -48,7 +48,7 @@ class Promoter:
             ):
                 return Kept()
             result = self.worst_loss.check(
-                activity.experiment, trial.run(won.candidate, slots=self._slots_for_repeat())
+                activity.experiment, trial.run(won.candidate, slots=self._slots_for_retrial())
             )
             if not isinstance(result, Won):
                 return result
@@ -87,7 +87,7 @@ class Promoter:
         remove(self.journal.folder.outputs(candidate.parent.experiment))
         return True
 
-    def _slots_for_repeat(self) -> int:
+    def _slots_for_retrial(self) -> int:
         """Return 2 if the slots are many and give equal values, since this trial holds up all other keeps."""
         names = [slot.name for slot in self.scheduler.slots]
         with self.ledger.evidence() as evidence:

@@ -57,7 +57,10 @@ class Queue:
         return QueueItem(row.id, self.branch.best)
 
     def next(self, in_flight: set[int]) -> QueueItem | None:
-        """Return the next experiment to start, or None if the budget or the inbox allows none now."""
+        """Return the next experiment to start, or None if none may start now.
+
+        That is when the budget is spent, too many are parked, or the last proof waits for those in flight.
+        """
         parked, unclaimed = self._parked(in_flight), self.journal.experiments_unclaimed()
         if unclaimed + len(parked) > 0 and (row := next(filter(self._may_go_on, parked), None)):
             return self._resume(row)
@@ -71,7 +74,7 @@ class Queue:
             and not schedule.noise.exact
             and near_misses.proposals_start_from_guess
         ):
-            return None  # the last proof waits, so that it takes in what they find
+            return None  # the last proof waits, so that it takes in what the experiments in flight find
         return self._begin(schedule)
 
     def last_bundle(self) -> QueueItem | None:

@@ -35,7 +35,8 @@ class Comparison:
 
     value: float
     gain: Gain
-    wins: bool  # the judge has not discarded it. A near miss may have a positive gain, and yet does not win
+    # The judge has not discarded it. To be kept, it must also be `proven`, and its parent must be on the branch.
+    wins: bool
     proven: bool  # False for a winner whose trial was cut short because the best moved
     near_miss: bool
     simplification: bool = False
@@ -44,7 +45,7 @@ class Comparison:
     undo: bool = False  # a person takes a keep out, so it wins whatever was measured
 
     @property
-    def needs_review(self) -> bool:
+    def is_suspicious_near_miss(self) -> bool:
         """Check whether the search is about to build on a gain so large that it may come from cheating."""
         return self.joins_guess and self.gain.errors_above(0) > CLEAR_BAR
 

@@ -66,7 +66,7 @@ class Trial:
             activity, self._evaluator, self._branch, self._near_misses, self._store
         )
         self.comparer = Comparer(self._measurer, self._scheduler)
-        self._stripper = BundleStripper(activity, services.bundler, self._committer, self.comparer)
+        self._bundle_stripper = BundleStripper(activity, services.bundler, self._committer, self.comparer)
 
     def run(self, candidate: Candidate, *, review_follows: bool = False, slots: int = 1) -> TrialResult:
         """Wait for a slot, and measure the candidate on top of the present best or guess until the judge decides.
@@ -98,9 +98,10 @@ class Trial:
     def _rebase_and_judge(self, candidate: Candidate, slots: list[Slot]) -> TrialResult:
         """Put the candidate on top of its incumbent and judge it. A near miss joins those that wait for a bundle."""
         rebased = self._committer.rebase(self._activity, candidate, self._incumbent(candidate))
-        if isinstance(rebased, Candidate) and self._stripper.applies():
+        # Where measuring is cheap, a bundle first loses the parts that show no gain alone.
+        if isinstance(rebased, Candidate) and self._bundle_stripper.applies():
             rule = replace(self._near_misses.schedule().rule(), same_seed=self._shares_seeds())
-            rebased = self._stripper.strip(rebased.parent, slots[0], rule)
+            rebased = self._bundle_stripper.strip(rebased.parent, slots[0], rule)
         if not isinstance(rebased, Candidate):
             return rebased
         # The tree of a retry or an undo may have been the best before, and is measured afresh.

@@ -135,7 +135,7 @@ class Evidence:
         new = [sample for sample in self._series(candidate, slot) if sample.tick > since]
         if not rule.looks_first:
             return self._prove(new, incumbent, slot, rule, since or (new[0].tick - 1 if new else self._tick))
-        if not (old := self._level_for_look(incumbent, slot)):
+        if not (old := self._samples_for_first_look(incumbent, slot)):
             return Verdict(Action.MEASURE_INCUMBENT)
         if not new:
             seed = old[-1].seed
@@ -163,7 +163,7 @@ class Evidence:
         gain = compare(_values(new), _values(_since_last_jump(old, LEVEL_WINDOW)), self._noise, self._goal)
         return Verdict(decide_without_noise(gain, rule), gain, mean(_values(new)))
 
-    def _level_for_look(self, incumbent: str, slot: str) -> list[Sample]:
+    def _samples_for_first_look(self, incumbent: str, slot: str) -> list[Sample]:
         """Return the incumbent's latest samples on this slot, or else on one that gives much the same values."""
         alike = (
             series

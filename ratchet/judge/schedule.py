@@ -48,7 +48,7 @@ class ProofSchedule:
 
     @property
     def ending(self) -> bool:
-        """Check whether what is left is just enough for one proof."""
+        """Check whether the run is about to end, or has evaluations for at most one more proof."""
         return self.last_chance or self.evaluations_left <= 2 * least_pairs(sum(self.waiting), self.noise)
 
     @property

@@ -94,7 +94,7 @@ class Evaluator:
         epoch, (result,) = self._evaluate(activity, slot, [job], purpose)
         result = self._record(slot, job, purpose, result, epoch)
         if purpose in _LOGGED:
-            self._keep_as_own(activity, version, result)
+            self._save_log_and_outputs(activity, version, result)
         if result.value is None:
             return _failure(result)
         if purpose in (Purpose.BASELINE, Purpose.DRIFT):
@@ -139,7 +139,7 @@ class Evaluator:
             for at in reversed(sides):
                 if results[at].value is None:
                     if purposes[at] in _LOGGED and way is Way.IN_TURN:
-                        self._keep_as_own(activity, versions[at], results[at])
+                        self._save_log_and_outputs(activity, versions[at], results[at])
                     both = all(results[side].value is None for side in sides) and way is Way.TOGETHER
                     return BrokenPair(versions[at], _failure(results[at]), way, first.seed, both)
         if len(conditions) > 1:  # the settings changed between the two, or the slot moved to another machine
@@ -227,7 +227,7 @@ class Evaluator:
         return found
 
     def _evaluate_once(self, activity: Activity, slot: Slot, jobs: list[Job]) -> tuple[int, list[Result]]:
-        """Run the jobs with today's settings, and pay for them even if an outage cuts them short."""
+        """Run the jobs with the settings now in force, and pay for them even if an outage cuts them short."""
 
         def spend(usd: float) -> None:
             self.budget.learn(usd / len(jobs))
@@ -271,7 +271,7 @@ class Evaluator:
         self.pairing.take_in(self.ledger.record(row, epoch))
         return result
 
-    def _keep_as_own(self, activity: Activity, version: Version, result: Result) -> None:
+    def _save_log_and_outputs(self, activity: Activity, version: Version, result: Result) -> None:
         """Make this evaluation's log, small outputs and numbers those of the version's experiment."""
         activity.retry(lambda: self.journal.folder.write_log(version.experiment, result.log))
         activity.retry(lambda: self.small_outputs.write(version.experiment, result.small_outputs))

@@ -11,7 +11,7 @@ from ratchet.runtime.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import MeasurementRow
 
-# Values that were picked for their luck, and those that check the judge's work, are kept from it.
+# The judge sees only these. It does not see values that were picked for being best, or those that check its work.
 FOR_THE_JUDGE = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.INCUMBENT, Purpose.DRIFT)
 _FLAKY_FOR = 200  # measurements after a failure of the best
 

@@ -113,7 +113,7 @@ def _propose(runner: RoleRunner, route: Route, angle: str) -> Proposal:
     if not result.change:
         doubts = (result.account(),)
     proposal = Proposal(hypothesis, result.change, route, {}, doubts, _why_not_asked(result), result.stalled)
-    proposal = _with_lineage(runner, proposal, result)
+    proposal = _with_details_from_reply(runner, proposal, result)
     return run_checker(runner, proposal, revising_maker(runner, roles.PROPOSER, proposal))
 
 
@@ -129,7 +129,7 @@ def _suggested_start(runner: RoleRunner) -> tuple[Change, str]:
     return start, f"{section('Your starting point', told)}\n\n{diff_section(start, 20_000)}" if start else ""
 
 
-def _with_lineage(runner: RoleRunner, proposal: Proposal, result: TurnResult[Any]) -> Proposal:
+def _with_details_from_reply(runner: RoleRunner, proposal: Proposal, result: TurnResult[Any]) -> Proposal:
     """Return the proposal with its maker's note, the constants to tune, and any experiment that it builds on."""
     named = (answers.builds_on(result.turn), runner.brief.builds_on)
     builds_on = next((id for id in named if id and runner.context.record_folder.change(id)), None)
@@ -179,7 +179,7 @@ def _carry_out(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> 
     def execute(start: Change, instruction: str) -> Proposal:
         result = runner.ask(roles.EXECUTOR, _plan_section(plan), retrieved, instruction, start=start)
         result.mark_decisive(result.change != start or result.turn.disagreement is not None)
-        proposal = _with_lineage(runner, Proposal(plan.hypothesis, result.change, route), result)
+        proposal = _with_details_from_reply(runner, Proposal(plan.hypothesis, result.change, route), result)
         return _with_reports(proposal, [result])
 
     def revise(start: Change, instruction: str) -> Proposal:

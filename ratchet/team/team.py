@@ -170,7 +170,7 @@ class Team:
         return RoleRunner(self._setup, brief, context, self._allowance(brief.experiment))
 
     def _tune(self, brief: Brief, context: AgentContext, tuning: Mapping[str, Any]) -> Proposal:
-        """Have the tuner propose a change. A `tuning` that is not empty asks it to set those values again."""
+        """Have the tuner propose a change. `tuning` may name values to `set`, or the `only` constants to move."""
         task, began = Task("tuner", brief, tuning=tuning), time.monotonic()
         with context.workspace() as workspace:
             reply = self._tuner.work(task, workspace, context)
