@@ -15,7 +15,8 @@ _ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
 _RIGHTS = {b"deny": 0, b"read": _EXECUTE | _READ_FILE | _READ_DIR, b"write": ~_MAKE_DEVICES}
 _SCOPE_SOCKETS_AND_SIGNALS = 3
 _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 22, 36, 38
-_CAP_DAC_OVERRIDE = 1 << 1
+_PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 24, 1
+_CAPABILITIES_HEADER = struct.pack("Ii", 0x20080522, 0)
 _ARCH_AND_SOCKET_CALL = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
 _IO_URING_SETUP = 425
 
@@ -90,10 +91,28 @@ def _allow(ruleset: int, path: bytes, rights: int) -> None:
 
 def _drop_capabilities() -> None:
     """Drops all capabilities but one, with which root still reads a project that another user owns."""
-    header, held = struct.pack("Ii", 0x20080522, 0), ctypes.create_string_buffer(24)
-    _call("capget", header, ctypes.addressof(held))
-    kept = struct.unpack("6I", held.raw)[1] & _CAP_DAC_OVERRIDE
-    _call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+    kept = _capabilities()[1] & 1 << _CAP_DAC_OVERRIDE
+    _call("capset", _CAPABILITIES_HEADER, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+
+
+def stop_regaining_capabilities() -> None:
+    """Makes root's programs inherit their capabilities, where they would take them anew from the bounding set.
+
+    Once a sandbox has dropped some, Linux sees each start of a program as a bid for more, and answers that with
+    random addresses in memory.
+    """
+    effective, permitted, _, high_effective, high_permitted, _ = _capabilities()
+    sets = struct.pack("6I", effective, permitted, permitted, high_effective, high_permitted, high_permitted)
+    if _libc.capset(_CAPABILITIES_HEADER, sets) == 0:
+        for capability in set(range(64)) - {_CAP_DAC_OVERRIDE}:  # the one that a sandbox leaves
+            _libc.prctl(*map(ctypes.c_long, (_PR_CAPBSET_DROP, capability, 0, 0, 0)))
+
+
+def _capabilities() -> tuple[int, ...]:
+    """Returns the effective, permitted and inheritable sets of the first 32 capabilities, then of the rest."""
+    held = ctypes.create_string_buffer(24)
+    _call("capget", _CAPABILITIES_HEADER, ctypes.addressof(held))
+    return struct.unpack("6I", held.raw)
 
 
 def _forbid_sockets() -> None:

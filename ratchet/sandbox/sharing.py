@@ -11,7 +11,6 @@ import sys
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _KEEP_POLICY, _SLICE_NANOSECONDS = 8, 100_000
 _ASK_PERSONALITY, _ADDR_NO_RANDOMIZE = 0xFFFFFFFF, 0x40000
-_CAPABILITIES_VERSION, _PR_CAPBSET_DROP, _CAP_DAC_OVERRIDE = 0x20080522, 24, 1
 _LEAST_STACK_GAP, _PAGES, _PAGE = 128 * 2**20, 2**16, 4096  # Linux maps memory below a gap for the stack
 
 
@@ -26,7 +25,7 @@ def pin(core: int) -> None:
         ctypes.CDLL(None).syscall(ctypes.c_long(call), ctypes.c_long(0), attributes, ctypes.c_long(0))
 
 
-def lay_out_memory(seed: int, confined: bool) -> dict[bytes, bytes]:
+def lay_out_memory(seed: int) -> dict[bytes, bytes]:
     """Lets the seed, not the kernel, choose where this process's future programs have their libraries and data.
 
     Their addresses alone can change their speed by several percent. Two commands with one seed share that luck,
@@ -42,24 +41,7 @@ def lay_out_memory(seed: int, confined: bool) -> dict[bytes, bytes]:
     if libc.personality(libc.personality(ctypes.c_ulong(_ASK_PERSONALITY)) | _ADDR_NO_RANDOMIZE) == -1:
         return {}
     resource.setrlimit(resource.RLIMIT_STACK, (limit, hard))
-    if confined and os.geteuid() == 0:
-        _stop_regaining_capabilities(libc)
     return {b"RATCHET_PADDING": b"." * (seed % _PAGE)}
-
-
-def _stop_regaining_capabilities(libc: ctypes.CDLL) -> None:
-    """Makes root's programs inherit their capabilities, where they would take them anew from the bounding set.
-
-    Once a sandbox has dropped some, Linux sees each start of a program as a bid for more, and answers that with
-    random addresses.
-    """
-    header, held = struct.pack("Ii", _CAPABILITIES_VERSION, 0), ctypes.create_string_buffer(24)
-    libc.capget(header, held)
-    effective, permitted, _, high_effective, high_permitted, _ = struct.unpack("6I", held.raw)
-    sets = struct.pack("6I", effective, permitted, permitted, high_effective, high_permitted, high_permitted)
-    if libc.capset(header, sets) == 0:
-        for capability in set(range(64)) - {_CAP_DAC_OVERRIDE}:  # the one that a sandbox leaves
-            libc.prctl(*map(ctypes.c_long, (_PR_CAPBSET_DROP, capability, 0, 0, 0)))
 
 
 class Partner:

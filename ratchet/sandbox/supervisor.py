@@ -142,8 +142,10 @@ def _exec_command(request: "dict[str, Any]", files: list[int]) -> "NoReturn":
         os.nice(request["nice"])
         if request["core"] is not None:
             sharing.pin(request["core"])
-            confined = bool(request["prefix"] or request["landlock"])
-            request["env"] |= sharing.lay_out_memory(request["seed"], confined)
+            padding = sharing.lay_out_memory(request["seed"])
+            request["env"] |= padding
+            if padding and os.geteuid() == 0 and (request["prefix"] or request["landlock"]):
+                landlock.stop_regaining_capabilities()
         os.chdir(request["copy"])
         if request["landlock"]:
             landlock.confine(request["landlock"], request["trees"], request["network"])
