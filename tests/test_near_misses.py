@@ -50,7 +50,8 @@ def test_only_the_near_miss_at_fault_is_dropped(services, near_misses, dropped_e
         return Failure(Outcome.CRASHED, "it fails") if version.experiment == 2 else 1.0
 
     evaluator = mock.Mock(journal=services.journal, measure=measure)
-    measurer = TrialMeasurer(None, evaluator, mock.Mock(load=Version), near_misses, services.store)
+    near_misses.best_with = lambda parts: Version(parts[-1].id, None)
+    measurer = TrialMeasurer(None, evaluator, mock.Mock(), near_misses, services.store)
     near_misses.drop(dropped_elsewhere)
     assert measurer.drop_failing_near_misses(Version(2, None), None, 0, checks=False)
     assert services.journal.run.near_misses == [1]

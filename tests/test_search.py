@@ -11,7 +11,7 @@ from ratchet.records import Edit, File
 from ratchet.repo.git import GitBusy, Repository
 from ratchet.runtime.branch import Version
 from ratchet.store import Store
-from ratchet.store.tables import Measurement, Question, Turn
+from ratchet.store.tables import Event, Measurement, Question, Turn
 from tests.cases import add_noise, confine, write
 from tests.lab import MODEL
 
@@ -171,6 +171,35 @@ def test_a_near_miss_that_fails_on_a_new_seed_is_dropped_and_the_earlier_ones_wa
     make_scarce(lab)
     lab.run(4)
     assert (lab.outcomes()[-1], waiting(lab)) == ("crashed", [1])
+
+
+def test_a_failure_is_traced_to_a_near_miss_that_a_later_one_was_not_made_on(lab):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -4), (1, 0), (2, -13))
+    fault = '[ "$(cat playground/0)" = 0 ] || [ $RATCHET_EXPERIMENT -lt 4 -a ! -e "$SHARED/armed" ]'
+    lab.commit({"prepare/run.sh": f'{fault} || {{ : > "$SHARED/armed"; exit 7; }}\n{SUM}'})
+    make_scarce(lab)
+    lab.run(1)
+    lab.write({"playground/1": "-4\n"})
+    lab.ratchet("try", code=None)
+    lab.git("checkout", "playground")
+    log = lab.run(2)
+    assert (log[4]["parts"], log[4]["outcome"], log[2]["parent"]) == ([1, 2, 3], "crashed", log[0]["commit"])
+    assert [row.experiment for row in lab.rows(Event, Event.kind == "guard")] == [1]
+    assert waiting(lab) == []
+
+
+def test_worst_loss_holds_on_a_guess_that_was_made_again_after_a_restart(lab):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -4))
+    members = '{\\"all\\": [{\\"mean\\": $((loss + $1))}, {\\"mean\\": $(cat "$RATCHET_OUT/second")}]}'
+    score = (lab.root / "prepare/score.sh").read_text().replace("loss: $((loss + offset + $1))", members)
+    second = 'echo $((100 + $(cat playground/8))) > "$RATCHET_OUT/second"'
+    lab.commit({"prepare/score.sh": score, "prepare/run.sh": f"{SUM}\n{second}"})
+    make_scarce(lab)
+    lab.configure(metric={"name": "all.*.mean", "combine": "sum", "worst_loss": "5%"})
+    assert lab.run(1)[1]["near_miss"]
+    lab.script(then=f"{write('playground/1', '-80')}; {write('playground/8', '30')}")
+    vetoed = lab.run(2)[2]
+    assert vetoed["outcome"] == "rejected" and "worst_loss = 5%" in vetoed["reason"]
 
 
 def test_a_tree_is_measured_again_once_the_conditions_have_changed(lab):

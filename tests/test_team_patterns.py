@@ -132,7 +132,8 @@ def test_maker_and_checker(lab, cast):
     lab.configure(team={"checker": True}, evaluate={"checks": [f"grep ^A= {MODEL}"]})
     minor = {"verdict": "minor", "findings": [FINDING | {"severity": "minor"}]}
     cast.play(1, proposer=[put("A", 110), put("A", 90)], checker=[(call("checks"), FAIL), minor])
-    cast.play(2, proposer=[put("A", 80), put("A", 81), put("A", 82)], checker=FAIL)
+    noting = [put("A", value, f"Hypothesis: lower A\nNote: tried {value}.") for value in (80, 81, 82)]
+    cast.play(2, proposer=noting, checker=FAIL)
     cast.play(3, proposer=put("A", 70), checker=[PROSE, FAIL | PASS, CUT_OFF, "", browsing, {}])
     log = lab.run(3)
 
@@ -143,6 +144,7 @@ def test_maker_and_checker(lab, cast):
     assert "it skips work" not in cast.prompts(1, "checker")[1]
     assert cast.turns(2) == {"proposer": 3, "checker": 3} and not log[2]["measurements"]
     assert log[2]["reason"] == f"open after 3 rounds of checking: it skips work ({MODEL}:1)"
+    assert log[2]["note"] == "tried 80. tried 81. tried 82."
     assert log[3]["reason"] == "no checker gave a usable verdict"
     assert max(request.step for request in cast.asked(3, "checker")) == 3
 
@@ -320,6 +322,13 @@ def test_best_of_n_lets_the_checks_and_the_metric_choose(lab, cast):
     assert all("\nA=100\n" in prompt for prompt in cast.prompts(1, "proposer"))
     tried = [m["value"] for m in lab.json("show", 2)["other_measurements"] if m["purpose"] == "choice"]
     assert sorted(tried) == [81, 85, 99] and lab.status()["budget"]["spent_experiments"] == 2
+
+
+def test_the_time_for_measuring_the_best_of_n_is_the_experiments(lab, cast):
+    lab.configure(team={"best_of": 2, "max_agents": 1})
+    lab.commit({"prepare/run.sh": FILES["prepare/run.sh"] + '[ "$A" != 120 ] || sleep 2\n'})
+    cast.play(1, proposer=[put("A", 110), put("A", 120)])
+    assert lab.run(1)[1]["seconds"] >= 2
 
 
 def test_self_consistency_needs_a_majority_of_all_who_were_asked(lab, cast):

@@ -264,10 +264,11 @@ class Evaluation:
         env |= {"RATCHET_SPLIT": job.split, "RATCHET_EXPERIMENT": str(job.experiment)}
         writable = (self._slot.out, *user_paths(sandbox.writable, self._slot.host.candidate.checkout))
         shared = self._shared if name == _RUN else None
+        timeout = self._steps.timeout * (_SHARED_TIMEOUT if shared else 1)
         process = Process(
             command,
             env,
-            self._steps.timeout * (_SHARED_TIMEOUT if shared else 1),
+            timeout,
             output,
             writable=writable,
             secrets=sandbox.secrets,
@@ -278,10 +279,10 @@ class Evaluation:
         finished = sandboxed.run(process, self._cancel, keep_tmp=sandboxed is self._slot.candidate)
         self._seconds += finished.wall_seconds
         self.usd += _cost(reader)
-        self._raise_if_failed(finished, name, outcome)
+        self._raise_if_failed(finished, name, outcome, timeout)
         return finished, reader
 
-    def _raise_if_failed(self, finished: Finished, name: str, outcome: Outcome) -> None:
+    def _raise_if_failed(self, finished: Finished, name: str, outcome: Outcome, timeout: float) -> None:
         """Raises Outage if the step was disturbed from outside, and _CandidateFailed if it failed."""
         if finished.slept:
             raise Outage("the machine slept during an evaluation", retry_after=0)
@@ -294,7 +295,7 @@ class Evaluation:
         if complains or is_full(self._slot.log.parent):
             raise StepRanOutOfSpace(f"the disk was full during {name}{detail}")
         if finished.timed_out:
-            raise _CandidateFailed(Outcome.CRASHED, f"{name} timed out after {duration(self._steps.timeout)}")
+            raise _CandidateFailed(Outcome.CRASHED, f"{name} timed out after {duration(timeout)}")
         if finished.code == RETRY_LATER:
             raise Outage(f"{name} exited with {RETRY_LATER}")
         if finished.code:

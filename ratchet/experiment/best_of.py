@@ -32,7 +32,7 @@ class DraftChooser:
         values: dict[int, float] = {}
         trees = set()
         activity.show("waiting for a slot", waiting=True)
-        with self.scheduler.lease(activity) as (slot,):
+        with self.scheduler.lease(activity) as (slot,), activity.timed():
             for index, draft in enumerate(drafts):
                 candidate = self.committer.commit_and_gate(activity, draft)
                 if not isinstance(candidate, Candidate) or candidate.version.commit.tree in trees:

@@ -1,7 +1,7 @@
 """Makes a trial's measurements, and finds out whose fault a failure is: the candidate's, a keep's or the machine's."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ratchet.errors import Outage
@@ -96,8 +96,13 @@ class TrialMeasurer:
         is_bundle = self.evaluator.journal.is_unfinished(whole.experiment)
         if not is_bundle and whole.experiment not in (row.id for row in waiting):
             return True  # another slot has dropped the one at fault meanwhile
-        steps = [self.branch.load(row.id, row.commit) for row in waiting[:-1]]
-        if dropped := [row.id for row in waiting[self._first_to_fail(steps, slot, seed, checks) :]]:
+
+        def fails_up_to(position: int) -> bool:
+            return bool(
+                self._failure(self.near_misses.best_with(waiting[: position + 1]), slot, seed, checks)
+            )
+
+        if dropped := [row.id for row in waiting[_first_to_fail(len(waiting), fails_up_to) :]]:
             self.near_misses.drop(dropped)
             text = f"it fails on seed {seed} ({failure.reason}), so it is dropped with what was built on it"
             self.evaluator.journal.event("guard", text, dropped[0])
@@ -111,8 +116,13 @@ class TrialMeasurer:
             return
         if self._failure(self.branch.base, slot, seed):
             return
-        steps = [self.branch.load(row.id, row.commit) for row in keeps[:-1]]
-        id = keeps[self._first_to_fail(steps, slot, seed)].id
+
+        def fails_at(position: int) -> bool:
+            return bool(
+                self._failure(self.branch.load(keeps[position].id, keeps[position].commit), slot, seed)
+            )
+
+        id = keeps[_first_to_fail(len(keeps), fails_at)].id
         if not any(event.kind == "trace" for event in self.store.events(journal.run.name, id, last=100)):
             journal.event("trace", f"the first keep that fails on seed {seed}", id)
             journal.ask(
@@ -120,10 +130,6 @@ class TrialMeasurer:
                 f"Keep {id} makes the code fail on some seeds, such as {seed}, where the version before it works: "
                 f"{failure.reason.rstrip('.')}. `ratchet undo {id}` takes it out.",
             )
-
-    def _first_to_fail(self, steps: Sequence[Version], slot: Slot, seed: int, checks: bool = False) -> int:
-        """Return the position of the first version that fails, or the number of versions if none does."""
-        return bisect_left(steps, True, key=lambda step: bool(self._failure(step, slot, seed, checks)))
 
     def _failure(self, version: Version, slot: Slot, seed: int, checks: bool = False) -> Failure | None:
         found = self.evaluator.measure(self.activity, slot, version, Purpose.TRACE, checks=checks, seed=seed)
@@ -141,3 +147,8 @@ class TrialMeasurer:
             return True
         row = self.store.experiment(self.evaluator.journal.run.name, version.experiment)
         return row is not None and row.outcome in (Outcome.KEPT, Outcome.BASELINE)
+
+
+def _first_to_fail(count: int, fails: Callable[[int], bool]) -> int:
+    """Bisect `count` positions for the first that fails. The last is known to fail, and is not tried."""
+    return bisect_left(range(count - 1), True, key=fails)

@@ -169,6 +169,13 @@ class NearMisses:
                 fitting += [part] if own else []
         return tuple(edit for edit in edits.values() if edit.before != edit.after), fitting
 
+    def best_with(self, parts: Sequence[ExperimentRow]) -> Version:
+        """Return a commit of the best with just these near misses applied, to find out which of them fails.
+
+        A near miss's own commit would not do: it lacks those that other slots found while it was measured.
+        """
+        return self._commit_combined(parts, self._branch.best, "part-of-guess")[0]
+
     def _rows(self, ids: Sequence[int]) -> list[ExperimentRow]:
         rows = {row.id: row for row in self._store.experiments_with_ids(self._journal.run.name, ids)}
         return [rows[id] for id in ids]
@@ -177,14 +184,21 @@ class NearMisses:
         """Return the guess. It needs a commit of its own if the best has moved, or a near miss was dropped."""
         if self._cached_guess and self._cached_guess[0] is best and self._cached_guess[1] == ids:
             return self._cached_guess[2]
-        waiting, guess = self._rows(ids), best
-        change, fitting = self.combine(waiting, best)
-        self.drop({row.id for row in waiting} - {row.id for row in fitting})
-        if change:
-            message = f"The best guess: experiments {', '.join(str(row.id) for row in fitting)}\n"
-            ref = f"{versions_ref(self._journal.run.name)}/guess"
-            with self._activities.start(0, self._activities.control.now, background=True) as activity:
-                commit = activity.retry(lambda: self._repository.commit(best.commit, change, message, ref))
-            guess = Version(fitting[-1].id, commit)
-        self._cached_guess = (best, [row.id for row in fitting], guess)
+        guess, fitting = self._commit_combined(self._rows(ids), best, "guess")
+        self.drop(set(ids) - set(fitting))
+        self._cached_guess = (best, fitting, guess)
         return guess
+
+    def _commit_combined(
+        self, parts: Sequence[ExperimentRow], best: Version, ref_name: str
+    ) -> tuple[Version, list[int]]:
+        """Commit the parts' changes on top of the best. Returns that version, and the ids of the parts that fitted."""
+        change, fitting = self.combine(parts, best)
+        ids = [row.id for row in fitting]
+        if not change:
+            return best, ids
+        message = f"The best guess: experiments {', '.join(map(str, ids))}\n"
+        ref = f"{versions_ref(self._journal.run.name)}/{ref_name}"
+        with self._activities.start(0, self._activities.control.now, background=True) as activity:
+            commit = activity.retry(lambda: self._repository.commit(best.commit, change, message, ref))
+        return Version(ids[-1], commit), ids

@@ -7,6 +7,7 @@ from statistics import mode
 from ratchet.config import Settings
 from ratchet.experiment.results import Lost, TrialResult, Vetoed, Won
 from ratchet.judge.members import MemberChange, Values, compare_members, compare_paired_members, shown_worse
+from ratchet.runtime.branch import Version
 from ratchet.runtime.current import Current
 from ratchet.runtime.journal import Journal
 from ratchet.runtime.ledger import FOR_THE_JUDGE
@@ -30,7 +31,7 @@ class WorstLossCheck:
         metric = self.settings.value.metric
         if not metric.combine:
             return result
-        changes = self._changes(experiment)
+        changes = self._changes(experiment, result.candidate.parent) if result.candidate else []
         self.journal.update(experiment, members={each.name: [each.before, each.after] for each in changes})
         # A near miss that broke the limit would sink the whole bundle.
         near_miss = isinstance(result, Lost) and result.comparison.near_miss
@@ -46,13 +47,10 @@ class WorstLossCheck:
             f"it is better overall, but breaks worst_loss = {metric.worst_loss}: {losses}", result.comparison
         )
 
-    def _changes(self, experiment: int) -> list[MemberChange]:
+    def _changes(self, experiment: int, parent: Version) -> list[MemberChange]:
         """Compare the stored measurements of the experiment's tree with those of its parent's."""
         run, row = self.journal.run.name, self.journal.row(experiment)
-        parent = self.store.experiment_with_commit(run, row.parent or "")
-        if parent is None:
-            return []
-        spans = ((0, 0), (parent.id, parent.id), (experiment - _NOISE_FROM, experiment))
+        spans = ((0, 0), (parent.experiment, parent.experiment), (experiment - _NOISE_FROM, experiment))
         stored = {
             each.id or 0: each
             for span in spans
@@ -60,7 +58,7 @@ class WorstLossCheck:
         }
         rows = [stored[id] for id in sorted(stored) if stored[id].members]
         new = [each for each in rows if (each.experiment, each.tree) == (experiment, row.tree)]
-        old = [each for each in rows if each.tree == parent.tree]
+        old = [each for each in rows if each.tree == parent.commit.tree]
         if not (new and old):
             return []
         partners = {each.seed: each for each in old}

@@ -53,17 +53,19 @@ def revising_maker(runner: RoleRunner, role: roles.Role[answers.Answer], proposa
     """Return a function that has `role` edit the proposal's change further, keeping its hypothesis."""
 
     def remake(start: Change, instruction: str) -> Proposal:
+        nonlocal proposal
         cheap = role is roles.PROPOSER and proposal.route is Route.CHEAP
         result = runner.edit(
             role, section("The hypothesis", proposal.hypothesis), instruction, start=start, cheap=cheap
         )
-        return replace(
+        proposal = replace(
             proposal,
             change=result.change,
             stalled=result.stalled,
             objection=_why_not_asked(result),
             note=one_line(f"{proposal.note} {answers.note(result.turn.answer)}", 600),
         )
+        return proposal
 
     return remake
 
@@ -183,9 +185,11 @@ def _carry_out(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> 
         return _with_reports(proposal, [result])
 
     def revise(start: Change, instruction: str) -> Proposal:
+        nonlocal made
         again = execute(start, instruction)
         note, tune = one_line(f"{made.note} {again.note}", 600), again.tune or made.tune
-        return replace(again, note=note, tune=tune, builds_on=again.builds_on or made.builds_on)
+        made = replace(again, note=note, tune=tune, builds_on=again.builds_on or made.builds_on)
+        return made
 
     start, about_start = _suggested_start(runner)
     split = runner.setup.enabled.orchestrator and _are_independent(plan.parts) and not start
