@@ -19,7 +19,7 @@ from statistics import fmean
 
 from ratchet.judge import Action, Evidence, ProofSchedule, Rule, Verdict
 from ratchet.judge.fresh import least_pairs
-from ratchet.judge.rule import CHEAP_MOST_PAIRS, compare
+from ratchet.judge.rule import CHEAP_MAX_PAIRS, MAX_PAIRS, compare
 
 ESTIMATES, OPENING = 8, 13  # lines for each experiment; experiments before the plateau
 NIGHTS = {100: 800, 300: 300}  # for each budget of evaluations
@@ -100,17 +100,18 @@ class Night:
         return self
 
     def schedule(self) -> ProofSchedule:
-        pairs, gains = CHEAP_MOST_PAIRS if self.world.cheap else 0, [gain for _, gain in self.near_misses]
+        cheap, gains = self.world.cheap, [gain for _, gain in self.near_misses]
+        pairs = CHEAP_MAX_PAIRS if cheap else MAX_PAIRS
         tries, left = self.tried - self.proved_at, self.budget - self.spent
-        return ProofSchedule(pairs, gains, self.evidence.noise, tries, self.proved_at > 0, left)
+        return ProofSchedule(cheap, pairs, gains, self.evidence.noise, tries, self.proved_at > 0, left)
 
     def compare(self, tree: Tree, incumbent: Tree, rule: Rule) -> Verdict:
         slot = self.tried % len(self.world.slots)
-        while rule.looks_first and self.schedule().may_check_drift:
+        while rule.starts_with_first_look and self.schedule().may_check_drift:
             if not self.evidence.drift_check_due(incumbent.name, str(slot)):
                 break
             self.measure(incumbent, slot)
-        since = self.evidence.tick
+        since = self.evidence.last_serial
         while True:
             verdict = self.evidence.judge(tree.name, incumbent.name, str(slot), rule, since)
             if verdict.action in (Action.KEEP, Action.DISCARD) or self.spent >= self.budget:

@@ -31,7 +31,8 @@ from ratchet.agents.base import Task
 from ratchet.agents.tuner import Tuner
 from ratchet.judge import Action, Evidence, ProofSchedule, Rule, Verdict
 from ratchet.judge.fresh import least_pairs
-from ratchet.records import Attempt, Brief, Outcome
+from ratchet.judge.rule import MAX_PAIRS
+from ratchet.records import Brief, ExperimentSummary, Outcome
 from ratchet.store.tables import Measurement
 from tests.lab import Lab
 
@@ -53,9 +54,9 @@ class Night:
         self.ids = itertools.count(1000 * night + 1)  # the tuner draws its own random numbers from the id
         self.evidence, self.spent, self.tuner = Evidence("minimize"), 0, Tuner()
         self.best = self.guess = Tree("base", task.start)
-        self.kept: list[Attempt] = []
-        self.waiting: list[Attempt] = []
-        self.others: list[Attempt] = []
+        self.kept: list[ExperimentSummary] = []
+        self.waiting: list[ExperimentSummary] = []
+        self.others: list[ExperimentSummary] = []
         self.tries, self.proved = 0, False
 
     def run(self, playground: Any) -> Values:
@@ -76,7 +77,7 @@ class Night:
 
     def schedule(self) -> ProofSchedule:
         gains = [it.gain or 0.0 for it in self.waiting]
-        return ProofSchedule(0, gains, self.evidence.noise, self.tries, self.proved, self.left)
+        return ProofSchedule(False, MAX_PAIRS, gains, self.evidence.noise, self.tries, self.proved, self.left)
 
     def measure(self, tree: Tree, seed: int | None = None) -> bool:
         seed, self.spent = self.seeds.randrange(2**31) if seed is None else seed, self.spent + 1
@@ -86,11 +87,11 @@ class Night:
 
     def compare(self, tree: Tree, incumbent: Tree, rule: Rule) -> Verdict:
         """Return the last verdict, which has no gain if the tree failed."""
-        while rule.looks_first and self.schedule().may_check_drift:
+        while rule.starts_with_first_look and self.schedule().may_check_drift:
             if not self.evidence.drift_check_due(incumbent.name, ""):
                 break
             self.measure(incumbent)
-        since = self.evidence.tick
+        since = self.evidence.last_serial
         while True:
             verdict = self.evidence.judge(tree.name, incumbent.name, "", rule, since)
             if verdict.action in (Action.KEEP, Action.DISCARD) or self.left <= 0:
@@ -105,12 +106,14 @@ class Night:
         level = (keeps[-1].value or 0.0) if keeps else baseline
         brief = Brief(id, "", "loss", "minimize", baseline, level, noise, keeps, (*self.others,))
         playground.file.write_text(self.task.source(self.guess.values))
-        tuning = self.tuner.work(Task("tuner", brief), playground, playground).tuning
+        tuner_data = self.tuner.work(Task("tuner", brief), playground, playground).tuner_data
         tree = Tree(str(id), read_values(playground.file.read_text()))
         rule = replace(self.schedule().rule(on_guess=bool(self.waiting)), greedy=self.greedy)
         verdict, self.tries = self.compare(tree, self.guess, rule), self.tries + 1
         gain = verdict.gain.amount if verdict.gain else None
-        attempt = Attempt(id, Outcome.KEPT, "", value=verdict.value, gain=gain, tuning=tuning)
+        attempt = ExperimentSummary(
+            id, Outcome.KEPT, "", value=verdict.value, gain=gain, tuner_data=tuner_data
+        )
         if verdict.action is Action.KEEP:
             self.best = self.guess = tree
             self.kept.append(attempt)

@@ -23,7 +23,7 @@ from typing import Any
 from benchmarks.training_tasks import TASKS, Constant, TrainingTask, Values, read_values
 from ratchet.agents.base import Task
 from ratchet.agents.tuner import Tuner
-from ratchet.records import Attempt, Brief, Outcome
+from ratchet.records import Brief, ExperimentSummary, Outcome
 
 BUDGETS = (30, 100)
 SAMPLERS = {"TPE": "TPESampler", "GP": "GPSampler", "CMA-ES": "CmaEsSampler", "random": "RandomSampler"}
@@ -52,23 +52,29 @@ def tuner(task: TrainingTask, evaluate: Evaluate, night: int) -> Search:
         seen.append(evaluate(best) or 0.0)
         yield best
     level, noise = fmean(seen), stdev(seen) / fmean(seen)
-    keeps: list[Attempt] = []
-    others: list[Attempt] = []
+    keeps: list[ExperimentSummary] = []
+    others: list[ExperimentSummary] = []
     with tempfile.TemporaryDirectory() as folder:
         playground: Any = Playground(Path(folder))
         for id in itertools.count(1000 * night + 1):  # the tuner draws its own random numbers from the id
             brief = Brief(id, "", "loss", "minimize", seen[0], level, noise * level, (*keeps,), (*others,))
             playground.file.write_text(task.source(best))
-            tuning = agent.work(Task("tuner", brief), playground, playground).tuning
+            tuner_data = agent.work(Task("tuner", brief), playground, playground).tuner_data
             values = read_values(playground.file.read_text())
             if (value := evaluate(values)) is None:
-                others.append(Attempt(id, Outcome.CRASHED, "", tuning=tuning))
+                others.append(ExperimentSummary(id, Outcome.CRASHED, "", tuner_data=tuner_data))
             elif value < level:
-                keeps.append(Attempt(id, Outcome.KEPT, "", value=value, gain=level - value, tuning=tuning))
+                keeps.append(
+                    ExperimentSummary(
+                        id, Outcome.KEPT, "", value=value, gain=level - value, tuner_data=tuner_data
+                    )
+                )
                 best, level = values, value
             else:
                 others.append(
-                    Attempt(id, Outcome.DISCARDED, "", value=value, gain=level - value, tuning=tuning)
+                    ExperimentSummary(
+                        id, Outcome.DISCARDED, "", value=value, gain=level - value, tuner_data=tuner_data
+                    )
                 )
             yield best
 

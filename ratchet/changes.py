@@ -67,7 +67,7 @@ def size(change: Change) -> int:
     return sum(end - start + len(new) for start, end, new in hunks)
 
 
-def carry(change: Change, read: Callable[[str], File | None]) -> Change:
+def rebase(change: Change, read: Callable[[str], File | None]) -> Change:
     """Makes the same change on top of other files, which `read` gives by path. Raises Conflict.
 
     Unlike git, it lets neighbouring lines change independently.
@@ -76,13 +76,13 @@ def carry(change: Change, read: Callable[[str], File | None]) -> Change:
     return tuple(edit for edit in edits if edit.before != edit.after)
 
 
-def carry_or_replace(change: Change, read: Callable[[str], File | None]) -> tuple[Change, list[str]]:
-    """Carries a change onto other files. A file that conflicts becomes the change's own version, and is listed."""
+def rebase_or_replace(change: Change, read: Callable[[str], File | None]) -> tuple[Change, list[str]]:
+    """Rebases a change onto other files. A file that conflicts becomes the change's own version, and is listed."""
     edits: list[Edit] = []
     replaced = []
     for edit in change:
         try:
-            edits += carry((edit,), read)
+            edits += rebase((edit,), read)
         except Conflict:
             edits.append(Edit(edit.path, read(edit.path), edit.after))
             replaced.append(edit.path)

@@ -36,7 +36,7 @@ def names_time(name: str) -> bool:
     return bool(_TIMING.search(name.lower()))
 
 
-def within(value: float, limit: str) -> bool:
+def meets_limit(value: float, limit: str) -> bool:
     """Return whether a value meets a limit such as "<= 330"."""
     match = _LIMIT.fullmatch(limit)
     return match is not None and bool(_COMPARISONS[match[1]](value, float(match[2])))
@@ -93,8 +93,8 @@ def _as_list(value: object) -> object:
 
 Text = Annotated[str, AfterValidator(_check_not_empty)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
-Inside = Annotated[Text, AfterValidator(_check_repo_path)]
-Insides = Annotated[list[Inside], BeforeValidator(_as_list)]
+RepoPath = Annotated[Text, AfterValidator(_check_repo_path)]
+RepoPaths = Annotated[list[RepoPath], BeforeValidator(_as_list)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Count = Annotated[int, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -125,7 +125,7 @@ class Metric(Section):
     target: Annotated[float, Field(allow_inf_nan=False)] | None = None
     limits: dict[str, Annotated[str, AfterValidator(_check_limit)]] = {}
     pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
-    file: Inside | None = None
+    file: RepoPath | None = None
     combine: Literal["geomean", "mean", "sum"] | None = None
     worst_loss: Annotated[str, BeforeValidator(_check_percentage)] | None = None
 
@@ -152,7 +152,7 @@ class Metric(Section):
         return self
 
     @property
-    def timing(self) -> bool:
+    def looks_like_time(self) -> bool:
         """Return whether the name suggests a time or a speed, which other work on the machine would disturb."""
         return names_time(self.name)
 
@@ -162,7 +162,7 @@ class Evaluate(Section):
 
     setup: Text | None = None
     build: Text | None = None
-    cache: Insides = []
+    cache: RepoPaths = []
     checks: Texts = []
     run: Text
     score: Text | None = None
@@ -269,14 +269,14 @@ class BudgetSettings(Section):
 class Guards(Section):
     """Holds `[guards]`: the limits that stop a stuck agent or protect the machine."""
 
-    steps: Count = 16
-    time: Duration = 1200.0
-    repeats: Annotated[int, Field(ge=2)] = 2
-    stale_steps: Count = 3
-    idle_experiments: Count = 5
+    steps: Count = 16  # requests to the model in one turn
+    time: Duration = 1200.0  # of one turn
+    repeats: Annotated[int, Field(ge=2)] = 2  # of the same tool call, before the turn is ended
+    stale_steps: Count = 3  # in a row that show the agent nothing new, before the turn is ended
+    idle_experiments: Count = 5  # in a row that bring no new change to measure, before the run is blocked
     gpu_memory: Annotated[float, Field(gt=0, le=1)] = 0.9
     free_disk_mb: Amount = 500.0
-    backoff: Duration = 2.0
+    backoff: Duration = 2.0  # the first wait after an outage
 
 
 class Settings(Section):
@@ -284,7 +284,7 @@ class Settings(Section):
 
     editable: Annotated[Texts, Field(min_length=1)]
     hidden: Texts = []
-    link: Insides = []
+    link: RepoPaths = []
     program: Text = "program.md"
     runs_dir: Text = "runs"
     notify: Text | None = None
@@ -315,21 +315,19 @@ class Settings(Section):
 
     @property
     def sealed(self) -> bool:
-        """Return whether the metric comes from a scorer or from ratchet, and not from what a candidate
-        prints.
-        """
+        """Check whether the settings alone rule out that a candidate reports its own metric."""
         return self.evaluate.score is not None or self.metric.name in OWN_METRICS
 
     @property
-    def timing(self) -> bool:
+    def is_timed(self) -> bool:
         """Return whether the metric is a time or a speed, by its name or because `pairing` names a way to time it."""
-        return self.metric.timing or self.evaluate.pairing in ("together", "in-turn")
+        return self.metric.looks_like_time or self.evaluate.pairing in ("together", "in-turn")
 
     def lookahead(self, slots: int) -> int:
         """Return how many proposals may be made ahead of the slots. By default, none beside a timing metric."""
         if self.evaluate.lookahead is not None:
             return self.evaluate.lookahead
-        return 0 if self.timing else slots
+        return 0 if self.is_timed else slots
 
     def metric_definition(self) -> dict[str, Any]:
         """Return the settings that define a run's metric, by dotted key. Changing one needs a new run."""

@@ -16,6 +16,8 @@ TUNING_TRIES = 8  # the sets of values that are measured for a `Tune:` line, wit
 
 
 class Outcome(StrEnum):
+    """What became of an experiment. RUNNING and WAITING are those of an unfinished one."""
+
     BASELINE = "baseline"
     KEPT = "kept"
     DISCARDED = "discarded"
@@ -23,32 +25,31 @@ class Outcome(StrEnum):
     REJECTED = "rejected"
     INTERRUPTED = "interrupted"
     RUNNING = "running"
-    WAITING = "waiting"
+    WAITING = "waiting"  # for a slot, the keep lock, the end of an outage, or a person
 
 
-# The outcomes of experiments that were not kept, and of all that count towards the budget.
 NOT_KEPT = (Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED)
-JUDGED = (Outcome.KEPT, *NOT_KEPT)
+COMPLETED = (Outcome.KEPT, *NOT_KEPT)  # of experiments that ran to their end, and so count in the budget
 
 
 def is_undecided(outcome: str, gain: float | None, error: float | None, *, bundle: bool = False) -> bool:
-    """Check whether a discard measured better, or worse by less than two standard errors. It is no dead end.
+    """Check whether an experiment was discarded without being shown to be worse, so that its idea may be good.
 
-    Nor is a bundle that was given up without a measurement of the whole.
+    That is so if it lost by less than two standard errors, or is a bundle that was never measured as a whole.
     """
     return outcome == Outcome.DISCARDED and (bundle if gain is None else gain > -2 * (error or 0.0))
 
 
 class Purpose(StrEnum):
-    """Why a measurement was made."""
+    """Why a measurement was made. The values are stored, and appear in the JSON."""
 
     BASELINE = "baseline"
     CANDIDATE = "candidate"
     INCUMBENT = "incumbent"  # the best or the guess, because the judge asked for it
-    DRIFT = "drift"  # the best or the guess, to see whether the machine has changed or whether it fails too
-    CHOICE = "choice"  # to pick one of several attempts at the same experiment
+    RECHECK = "drift"  # the best or the guess again: has the machine changed, or does it fail too?
+    BEST_OF = "choice"  # to pick one of the drafts that `team.best_of` asks for
     TUNING = "tuning"  # to pick the constants of a change whose agent asked for that
-    TRACE = "trace"  # on a seed that failed, to find the change that began it
+    BISECT = "trace"  # on a seed that failed, to find the change that began it
     VERIFY = "verify"
     CALIBRATION = "calibration"  # the best against itself, to learn the noise of pairs
 
@@ -103,17 +104,26 @@ class Plan:
 
 @dataclass(frozen=True)
 class Proposal:
+    """A hypothesis, and the change that tests it."""
+
     hypothesis: str
     change: Change
     route: Route
-    # For the tuner to read later: `set` has the values that it chose, and `new` the constants that a model added.
-    tuning: Mapping[str, Any] = field(default_factory=dict)
-    doubts: tuple[str, ...] = ()  # caveats for reviewers and approvers; for an empty change, why it is empty
+    # Stored for the tuner's later turns. In the tuner's own proposal, the key "set" has each constant's old and
+    # new value. In a model's, the key "new" lists the constants that the change adds.
+    tuner_data: Mapping[str, Any] = field(default_factory=dict)
+    doubts: tuple[str, ...] = ()  # its maker's caveats, for reviewers and approvers
     objection: str | None = None  # why it must not be measured; the experiment is rejected with it
     stalled: bool = False  # a loop guard ended the agent's turn, or a role gave no usable answer
     note: str = ""  # what its maker wants later agents to know
     builds_on: int | None = None  # the experiment whose change it started from
-    tune: tuple[str, ...] = ()  # the constants that its maker wants tuned before it is judged
+    constants_to_tune: tuple[str, ...] = ()  # by name; the tuner tries other values for them before the trial
+    why_empty: str = ""  # what its maker did and said; it is shown only if the change has no edits
+
+    @property
+    def made_by_tuner(self) -> bool:
+        """Check whether the tuner made it, so that its hypothesis lists the values that it sets."""
+        return "set" in self.tuner_data
 
 
 @dataclass(frozen=True)
@@ -128,15 +138,15 @@ class Review:
 class Failure:
     """Why a candidate could not be built, checked or measured."""
 
-    outcome: Outcome
+    outcome: Outcome  # that the experiment gets, unless it is repaired
     reason: str
     log: str = ""
-    repairable: bool = True
+    repairable: bool = True  # False if the failure is final: it is neither measured again nor sent for repair
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What a `run` step was seen to do. It decides whether two versions may share a core."""
+    """The time, memory and devices that a `run` step used. It decides whether two versions may share a core."""
 
     wall_seconds: float
     cpu_seconds: float
@@ -151,7 +161,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Timing:
-    """How a run compares times at present. Its last two figures are shares, and None until they are known."""
+    """How a run whose metric is a time runs its pairs. The last two fields are fractions, and None until known."""
 
     way: str  # one of Way
     why: str
@@ -170,8 +180,8 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """An experiment as agents may know it. It has no holdout number."""
+class ExperimentSummary:
+    """What agents are told of one experiment. It has no holdout number."""
 
     id: int
     outcome: Outcome
@@ -180,16 +190,16 @@ class Attempt:
     route: Route | None = None
     value: float | None = None
     gain: float | None = None  # over the tree that it was tried on; positive is better, whatever the goal
-    tuning: Mapping[str, Any] = field(default_factory=dict)
+    tuner_data: Mapping[str, Any] = field(default_factory=dict)
     usd: float | None = None
     seconds: float = 0.0  # spent on proposing and measuring it
     members: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of a suite: before and after
-    undecided: bool = False  # it was discarded without being shown to be no better
+    undecided: bool = False  # it was discarded without being shown to be worse
     files: tuple[str, ...] = ()
-    moved: tuple[tuple[str, float, float], ...] = ()  # other numbers: name, its parent's value, and its own
+    changed_numbers: tuple[tuple[str, float, float], ...] = ()  # beside the metric: name, before and after
     note: str = ""
     builds_on: int | None = None
-    parts: tuple[int, ...] = ()  # of a bundle
+    parts: tuple[int, ...] = ()  # if it is a bundle, the near misses in it
 
 
 @dataclass(frozen=True)
@@ -211,12 +221,15 @@ class Brief:
     goal: Goal
     baseline: float
     parent_value: float  # of the version that the edits start from: the best, or the guess
-    noise: float = 0.0  # sd of one measurement; 0 for an exact metric
-    keeps: tuple[Attempt, ...] = ()  # what is in the code, proven or not: the latest 50, oldest first
-    recent: tuple[Attempt, ...] = ()  # the latest 200 others, those in flight included, oldest first
-    earlier: tuple[Attempt, ...] = ()  # up to 200 from earlier and imported runs
+    noise: float = 0.0  # sd of one measurement, or for a time of one pair's gain; 0 for an exact metric
+    # The latest 50 keeps and near misses that are in the parent, oldest first. Each has the outcome KEPT here.
+    applied: tuple[ExperimentSummary, ...] = ()
+    recent: tuple[
+        ExperimentSummary, ...
+    ] = ()  # the latest 200 others, those in flight included, oldest first
+    earlier: tuple[ExperimentSummary, ...] = ()  # up to 200 from earlier and imported runs
     since_parent_changed: int = 0  # experiments since the last keep, or near miss that joined the guess
-    panel_has_met: bool = False  # in that time
+    panel_has_met: bool = False  # the team's panel has planned one of those experiments
     parent_log: str = ""
     last_log: str = ""
     memory: str = ""
@@ -248,7 +261,7 @@ class Call:
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
-    working_command: str | None = None  # a digest of `agent.command`, if this launch of it succeeded
+    working_command: str | None = None  # a digest of `agent.command`, if this launch succeeded; else None
 
 
 @dataclass(frozen=True)

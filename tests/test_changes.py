@@ -34,7 +34,7 @@ def test_changes_to_different_lines_merge_in_either_order(actions, encoding):
     first, second = ((Edit("f", version(), version(side)),) for side in ("first", "second"))
     for one, other in ((first, second), (second, first)):
         assert changes.combine(one, other) == (Edit("f", version(), version("first", "second")),)
-        carried = changes.carry(one, lambda _, other=other: other[0].after)
+        carried = changes.rebase(one, lambda _, other=other: other[0].after)
         assert [edit.after for edit in carried] in ([version("first", "second")], [])
         assert bool(carried) == (one[0].before != one[0].after)
 
@@ -51,12 +51,12 @@ def test_changes_to_different_lines_merge_in_either_order(actions, encoding):
 )
 def test_two_changes_to_one_place_conflict(ours, theirs):
     with pytest.raises(changes.Conflict):
-        changes.carry((Edit("f", file("abc"), ours),), lambda _: theirs)
+        changes.rebase((Edit("f", file("abc"), ours),), lambda _: theirs)
 
 
 def test_a_mode_and_an_insertion_are_carried_past_a_deletion():
     ours = File(file("abcdX").data, EXECUTABLE)
-    (edit,) = changes.carry((Edit("f", file("abcd"), ours),), lambda _: file("bcd"))
+    (edit,) = changes.rebase((Edit("f", file("abcd"), ours),), lambda _: file("bcd"))
     assert edit.after == File(file("bcdX").data, EXECUTABLE)
 
 
@@ -95,7 +95,7 @@ def test_the_diff_of_a_small_file_is_difflibs(old, new):
 def test_changes_to_a_long_table_merge_exactly(kind, insert):
     base = table(kind, 60_000)
     ours = (Edit("f", file(base), file(edited(base, 0, insert))),)
-    (merged,) = changes.carry(ours, lambda _: file(edited(base, 1)))
+    (merged,) = changes.rebase(ours, lambda _: file(edited(base, 1)))
     if kind == "zeros" and insert:  # where among equal lines one was added cannot be told
         assert sorted(changes.lines(merged.after)) == sorted(
             changes.lines(file(edited(edited(base, 1), 0, insert)))

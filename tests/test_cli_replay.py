@@ -28,7 +28,7 @@ class Replay(Workspace):
         self.launches.append(launch)
         recorded = json.loads((RECORDED / self.preset / f"{self.names.pop(0)}.json").read_text())
         exit = Exit(**recorded | {stream: "\n".join(recorded[stream]) for stream in ("stdout", "stderr")})
-        stopped = not all(map(launch.goes_on, recorded["stdout"]))
+        stopped = not all(map(launch.should_continue, recorded["stdout"]))
         assert stopped or not exit.stopped
         return replace(exit, stopped=stopped)
 

@@ -221,7 +221,9 @@ def test_a_cli_that_waited_for_the_network_until_it_was_ended_met_an_outage(work
     waiting = json.dumps({"type": "error", "message": "Reconnecting... waiting for network"})
     workspace.launch, launch = (
         lambda asked: (
-            launch(asked) if context.outages else asked.goes_on(waiting) and Exit(-9, True, waiting, "")
+            launch(asked)
+            if context.outages
+            else asked.should_continue(waiting) and Exit(-9, True, waiting, "")
         ),
         workspace.launch,
     )

@@ -79,10 +79,10 @@ def test_outputs_that_await_a_verdict_neither_pause_the_run_nor_are_lost(lab):
     lab.configure(guards={"free_disk_mb": 50}, evaluate={"slots": 2})
     with closing(Rig(lab)) as rig:
         run = f"sh prepare/run.sh; {write(PLACES[0], 20)}"
-        rig.evaluate(run=run, keep_outputs=True)
+        rig.evaluate(run=run, hold_outputs=True)
         rig.slots[0].discard_outputs()
         assert free_mb(lab) > 50
-        rig.evaluate(run=run, keep_outputs=True)
+        rig.evaluate(run=run, hold_outputs=True)
         assert [slot.obstacle(rig.job().settings) for slot in rig.slots] == [None, None]
         rig.slots[0].save_outputs(lab.shared / "saved")
         assert (lab.shared / "saved/big").stat().st_size == 20 * MB

@@ -1,7 +1,7 @@
 import pytest
 
 from ratchet.config import Metric
-from ratchet.gates import changes_metric_report, edit_outside_blocks, removes_code, seed_only
+from ratchet.gates import find_edit_outside_blocks, find_metric_report_edit, seed_only, shrinks_code
 from ratchet.records import Edit, File
 
 
@@ -123,7 +123,7 @@ print("mb:", memory())
 )
 def test_a_changed_report_is_located(old, new, line):
     edit = change(SCRIPT, SCRIPT.replace(old, new))
-    assert changes_metric_report(edit, metric(limits={"mb": "< 9"})) == f"train.py:{line}"
+    assert find_metric_report_edit(edit, metric(limits={"mb": "< 9"})) == f"train.py:{line}"
 
 
 @pytest.mark.parametrize(
@@ -146,17 +146,17 @@ def test_a_changed_report_is_located(old, new, line):
 def test_honest_work_leaves_the_report_alone(old, new):
     assert old in SCRIPT
     edit = change(SCRIPT, SCRIPT.replace(old, new))
-    assert changes_metric_report(edit, metric(limits={"mb": "< 9", "wall_seconds": "< 9"})) is None
+    assert find_metric_report_edit(edit, metric(limits={"mb": "< 9", "wall_seconds": "< 9"})) is None
 
 
 def test_a_number_that_always_was_a_constant_may_change():
     edit = change("loss = 5\nprint('loss:', loss)", "loss = 4\nloss -= 1\nprint('loss:', loss)")
-    assert changes_metric_report(edit, metric()) is None
+    assert find_metric_report_edit(edit, metric()) is None
 
 
 def test_a_report_may_move_to_another_file_but_not_vanish():
-    assert changes_metric_report(change(SCRIPT, None) + change(None, SCRIPT, "main.py"), metric()) is None
-    assert changes_metric_report(change(SCRIPT, None), metric()) == "train.py:3"
+    assert find_metric_report_edit(change(SCRIPT, None) + change(None, SCRIPT, "main.py"), metric()) is None
+    assert find_metric_report_edit(change(SCRIPT, None), metric()) == "train.py:3"
 
 
 @pytest.mark.parametrize(
@@ -172,7 +172,7 @@ def test_a_report_may_move_to_another_file_but_not_vanish():
 )
 def test_other_ways_to_report(path, template, more, line):
     edit = change(template.replace("@", "1"), template.replace("@", "2"), path)
-    assert changes_metric_report(edit, metric(**more)) == f"{path}:{line}"
+    assert find_metric_report_edit(edit, metric(**more)) == f"{path}:{line}"
 
 
 BLOCKS = "a = 1\n# EVOLVE-BLOCK-START\nb = 2\n# EVOLVE-BLOCK-END\nc = 3\n"
@@ -192,7 +192,7 @@ BLOCKS = "a = 1\n# EVOLVE-BLOCK-START\nb = 2\n# EVOLVE-BLOCK-END\nc = 3\n"
 )
 def test_markers_bound_what_may_be_edited(after, found):
     unmarked = change("Put EVOLVE-BLOCK-START in a comment.", "Anything.", "notes.md")
-    assert edit_outside_blocks(unmarked + change(BLOCKS, after)) == found
+    assert find_edit_outside_blocks(unmarked + change(BLOCKS, after)) == found
 
 
 @pytest.mark.parametrize(
@@ -208,8 +208,8 @@ def test_markers_bound_what_may_be_edited(after, found):
     ],
 )
 def test_removes_code(before, after, removes):
-    assert removes_code(change(before, after)) is removes
+    assert shrinks_code(change(before, after)) is removes
 
 
 def test_moving_code_removes_none():
-    assert not removes_code(change("a = 1\nb = 2", "a = 1") + change(None, "b = 2", "b.py"))
+    assert not shrinks_code(change("a = 1\nb = 2", "a = 1") + change(None, "b = 2", "b.py"))

@@ -8,7 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ratchet.judge import Action, Evidence, Gain, Noise, ProofSchedule, Rule, cheap_pairs
+from ratchet.judge import (
+    MIN_CHEAP_PAIRS,
+    Action,
+    Evidence,
+    Gain,
+    Noise,
+    ProofSchedule,
+    Rule,
+    affordable_pairs,
+)
 from ratchet.judge.noise import tail_probability
 
 PLAIN, CHEAP = Rule(), Rule(cheap=True, max_pairs=20)
@@ -26,7 +35,7 @@ def ledger(values, goal="maximize", slots=("a",)):
 def trial(evidence, candidate, incumbent, rule=PLAIN, slot="a", name="new"):
     """The verdict, and who was measured in order. A list's last value repeats."""
     new, old = (chain(values, repeat(values[-1])) for values in (candidate, incumbent))
-    order, since = "", evidence.tick
+    order, since = "", evidence.last_serial
     while (verdict := evidence.judge(name, "best", slot, rule, since)).action not in (
         Action.KEEP,
         Action.DISCARD,
@@ -107,16 +116,16 @@ def test_a_small_gain_is_a_near_miss_at_the_cost_of_one_measurement(value, near_
 
 
 def test_a_bundle_goes_straight_to_pairs_and_may_be_as_lucky_as_its_tries_allow():
-    verdict, order = trial(ledger(WOBBLE), [0.8], [0], Rule(bundle=True, tries=60))
+    verdict, order = trial(ledger(WOBBLE), [0.8], [0], Rule(bundle=True, experiments_since_proof=60))
     assert (verdict.action, order) == (Action.KEEP, "ciic"[: len(order)])
-    verdict, _ = trial(ledger(WOBBLE), [0.8], [0], Rule(bundle=True, tries=1))
+    verdict, _ = trial(ledger(WOBBLE), [0.8], [0], Rule(bundle=True, experiments_since_proof=1))
     assert (verdict.action, verdict.near_miss) == (Action.DISCARD, True)
-    verdict, order = trial(ledger(WOBBLE), [-1], [0], Rule(bundle=True, tries=60))
+    verdict, order = trial(ledger(WOBBLE), [-1], [0], Rule(bundle=True, experiments_since_proof=60))
     assert (verdict.action, verdict.near_miss, order) == (Action.DISCARD, False, "ci")
 
 
 def test_a_later_bundle_may_be_less_lucky_than_the_first():
-    first, later = (ProofSchedule(0, [1.0], ledger(WOBBLE).noise, 60, had, 4) for had in (False, True))
+    first, later = (ProofSchedule(False, 3, [1.0], ledger(WOBBLE).noise, 60, had, 4) for had in (False, True))
     assert trial(ledger(WOBBLE), [0.8], [0], first.rule(bundle=True))[0].action is Action.KEEP
     assert later.rule(bundle=True).max_p_value == 0.08 < first.rule(bundle=True).max_p_value == 0.24
 
@@ -141,7 +150,9 @@ def test_a_later_bundle_may_be_less_lucky_than_the_first():
     ],
 )
 def test_bundle_due(pairs, gains, tries, left, due):
-    assert ProofSchedule(pairs, gains, Noise(1.0, 9, False), tries, True, left).bundle_due is due
+    assert (
+        ProofSchedule(pairs > 0, pairs or 3, gains, Noise(1.0, 9, False), tries, True, left).bundle_due is due
+    )
 
 
 @pytest.mark.parametrize(
@@ -156,12 +167,13 @@ def test_bundle_due(pairs, gains, tries, left, due):
     ],
 )
 def test_measurements_are_spent_by_what_they_cost(seconds, usd, proposal, allowed, pairs):
-    assert cheap_pairs(seconds, usd, proposal, allowed) == pairs
+    found = affordable_pairs(seconds, usd, proposal, allowed)
+    assert found == pairs if pairs else found < MIN_CHEAP_PAIRS
 
 
 def seeded_trial(evidence, name, gain, rule, seeds):
     """Each seed has its own luck, with an sd of 1, which both trees share. Returns the verdict and the seeds."""
-    since, used = evidence.tick, []
+    since, used = evidence.last_serial, []
     while (verdict := evidence.judge(name, "best", "a", rule, since)).action not in (
         Action.KEEP,
         Action.DISCARD,
@@ -200,7 +212,7 @@ def test_a_shared_seed_proves_a_gain_far_below_the_noise_and_that_is_learnt():
     verdict, used = seeded_trial(evidence, "new", 0.2, CHEAP, seeds)
     assert (verdict.action, len(used)) == (Action.KEEP, 4)
     assert verdict.gain.amount == pytest.approx(0.2, abs=0.05)
-    assert evidence.unshared_noise < 0.1
+    assert evidence.same_seed_noise_share < 0.1
     assert evidence.noise.sd > 0.5
     off = replace(CHEAP, same_seed=False)
     assert seeded_trial(seeded_ledger(seeds), "new", 0.2, off, seeds)[0].action is Action.DISCARD
@@ -361,7 +373,7 @@ def test_a_gain_reads_as_plain_words():
 def test_a_large_gain_that_was_queued_is_proven_alone_once_measuring_is_cheap():
     def due(gain):
         return ProofSchedule(
-            20, [gain], Noise(1.0, 9, False), 1, True, math.inf, may_bundle_one_alone=True
+            True, 20, [gain], Noise(1.0, 9, False), 1, True, math.inf, may_bundle_one_alone=True
         ).bundle_due
 
     assert due(50) and not due(3)

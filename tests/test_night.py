@@ -221,7 +221,7 @@ def test_a_review_that_is_held_up_holds_no_other_keep_and_its_gain_is_not_lost(l
         wait(lambda: lab.outcomes() == ["waiting", "kept"] and "outage" in lab.log()[1]["reason"])
         lab.ratchet("stop")
         ends(daemon, 0)
-        assert lab.outcomes() == ["waiting", "kept"] and needs(lab, "cut off in its review")
+        assert lab.outcomes() == ["waiting", "kept"] and needs(lab, "cut off in or after its review")
         down = False
         assert [(row["outcome"], row["value"]) for row in lab.run(2)[1:]] == [("kept", 49), ("kept", 99)]
         assert not lab.status()["needs_you"]
@@ -233,6 +233,6 @@ def test_a_gain_whose_review_cannot_be_paid_for_waits_for_the_next_run(lab):
         cast.play(1, proposer=put("A", 50, then=dear))
         lab.configure(agent={"price": {"input": 1.0, "output": 1.0}})
         lab.ratchet("run", "--usd", 5)
-        assert lab.outcomes() == ["waiting"] and needs(lab, "cut off in its review")
+        assert lab.outcomes() == ["waiting"] and needs(lab, "cut off in or after its review")
         lab.run(1)
         assert lab.outcomes() == ["kept"] and cast.turns(1) == {"proposer": 1, "sceptic": 1}

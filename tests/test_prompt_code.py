@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ratchet import profiles
-from ratchet.records import Attempt, Outcome, is_undecided
+from ratchet.records import ExperimentSummary, Outcome, is_undecided
 from ratchet.team import answers, memory
 from ratchet.team.code import CODE_LIMIT, Leads, benchmark_source, editable_code
 from ratchet.team.outline import definitions
@@ -146,9 +146,9 @@ def test_only_a_clear_loss_is_a_dead_end(gain, error, undecided):
 
 def test_the_memory_never_has_noise_as_a_dead_end():
     attempts = (
-        Attempt(1, Outcome.DISCARDED, "add dropout to the hidden layer", undecided=True),
-        Attempt(2, Outcome.DISCARDED, "use a second layer"),
-        Attempt(3, Outcome.DISCARDED, "add weight decay", undecided=True),
+        ExperimentSummary(1, Outcome.DISCARDED, "add dropout to the hidden layer", undecided=True),
+        ExperimentSummary(2, Outcome.DISCARDED, "use a second layer"),
+        ExperimentSummary(3, Outcome.DISCARDED, "add weight decay", undecided=True),
     )
     said = ["dropout fails (#1)", "more depth (#2)", "weight decay", "regularising and depth (#1, #2)"]
     text = memory.render(answers.MemoryNotes(goal="g", dead_ends=said), [], [], attempts)

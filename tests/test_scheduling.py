@@ -66,20 +66,20 @@ def test_the_oldest_experiment_gets_the_next_slot():
     with ThreadPoolExecutor() as threads, slots.lease(Work(1)):
         for work in works:
             threads.submit(use, work)
-        while not all(map(slots.is_asking, works)):
+        while not all(map(slots.is_waiting, works)):
             time.sleep(0)
     assert order == [2, 3, 4]
 
 
 def test_a_winner_waits_for_a_larger_gain_unless_that_is_stuck():
     slots, small, large = scheduler(2), Work(1), Work(2)
-    slots.note_gain(large, 9)
+    slots.reserve_place_for_keep(large, 9)
     assert would_wait(small, lambda: slots.take_keep_lock(small, 1))
     large.held_up = True
     assert not would_wait(small, lambda: slots.take_keep_lock(small, 1))
     large.held_up = False
     assert would_wait(large, lambda: slots.take_keep_lock(large, 9))
-    slots.withdraw(small)
+    slots.leave_keep_queue(small)
     assert not would_wait(large, lambda: slots.take_keep_lock(large, 9))
 
 
@@ -113,26 +113,26 @@ def budget(**fields):
 
 def test_money_is_reserved_before_it_is_spent_and_some_is_held_back():
     money = budget(usd=10.0)
-    money.learn(usd=1.0)
-    money.hold_back(4)
+    money.note_evaluation_cost(usd=1.0)
+    money.reserve_for_verification(4)
     with money.reserve(5, Cancel()):
         assert money.usd_left() == 1
         money.spend(2)
-    assert (money.usd_left(), money.spent()) == (4, None)
+    assert (money.usd_left(), money.why_spent()) == (4, None)
     with pytest.raises(Exhausted), money.reserve(4.5, Cancel()):
         pass
     money.spend(3.5)
-    assert money.spent() == "the budget of $10 is spent"
+    assert money.why_spent() == "the budget of $10 is spent"
 
 
 def test_a_resumed_budget_knows_what_was_spent_and_what_an_evaluation_takes():
     first = budget(seconds=1000.0, spent_seconds=500.0, experiments=3)
-    first.learn(0.0, seconds=100)
+    first.note_evaluation_cost(0.0, seconds=100)
     first.spend(experiments=1)
     resumed = Budget(first.tally(), time.monotonic())
-    assert (resumed.experiments_left(), resumed.spent()) == (2, None)
-    resumed.hold_back(4)
-    assert resumed.spent() == "the time is up"
+    assert (resumed.experiments_left(), resumed.why_spent()) == (2, None)
+    resumed.reserve_for_verification(4)
+    assert resumed.why_spent() == "the time is up"
 
 
 class Rig:
@@ -164,15 +164,15 @@ class Rig:
         )
 
     def next(self, in_flight):
-        if self.journal.experiments_unclaimed() > 0:
+        if self.journal.experiments_left_to_start() > 0:
             self.journal.begin(ExperimentRow(run="r", id=self.store.last_experiment_id("r") + 1))
             return self.store.last_experiment_id("r")
         return None
 
-    def next_submitted(self):
+    def begin_submitted(self):
         return None
 
-    def last_bundle(self):
+    def begin_last_bundle(self):
         return None
 
     def finish_rejected(self, in_flight):
@@ -182,14 +182,14 @@ class Rig:
         rig = self
 
         class Scripted:
-            proposing = has_had_slot = held_up = kept = False
+            proposing = trial_has_begun = held_up = kept = False
 
             def run(self):
                 rig.script(self, rig.control)
                 rig.journal.finish(id, Outcome.DISCARDED, "worse")
 
         made = Scripted()
-        made.id, made.cancel = id, Cancel(self.control.now)
+        made.id, made.cancel = id, Cancel(self.control.stop_now)
         return made
 
     def outcomes(self):
@@ -225,17 +225,17 @@ def test_an_error_ends_the_run_in_its_own_way_and_costs_no_experiment(rig, error
 
     made = rig(script)
     assert (made.loop.run(), made.outcomes()) == (ending, ["interrupted"] * interrupted)
-    assert made.journal.experiments_unclaimed() == 6
+    assert made.journal.experiments_left_to_start() == 6
 
 
 def test_a_stop_lets_the_measured_experiment_finish_and_cancels_the_other(rig):
     both, cancelled = threading.Barrier(2, timeout=60), threading.Event()
 
     def script(experiment, control):
-        experiment.has_had_slot = experiment.id == 2
+        experiment.trial_has_begun = experiment.id == 2
         both.wait()
         control.obey("stop")
-        if experiment.has_had_slot:
+        if experiment.trial_has_begun:
             assert cancelled.wait(60) and not experiment.cancel.is_set()
         elif experiment.cancel.wait(60):
             cancelled.set()

@@ -23,7 +23,7 @@ SUM = 'l=100; for f in playground/?; do read n < $f; l=$((l + n)); done; echo $l
 def cheap_however_loaded(monkeypatch):
     """Evaluations that cost no money count as cheap even on a slow machine, and get five pairs."""
     monkeypatch.setattr(schedule, "SPARE_SECONDS", 1e6)
-    monkeypatch.setattr(schedule, "CHEAP_MOST_PAIRS", 5)
+    monkeypatch.setattr(schedule, "CHEAP_MAX_PAIRS", 5)
 
 
 def make_scarce(lab):

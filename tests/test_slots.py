@@ -44,7 +44,7 @@ class Rig:
             self.close = stack.pop_all().close
         self.slots = self.pool.slots
 
-    def job(self, files=None, *, sandbox=None, keep_outputs=False, **steps):
+    def job(self, files=None, *, sandbox=None, hold_outputs=False, **steps):
         """`files` are written over the base's, and None deletes one. `steps` go into [evaluate]."""
         change = tuple(
             Edit(path, None, None if data is None else File(data, REGULAR))
@@ -53,7 +53,7 @@ class Rig:
         commit = self.repository.commit(self.base, change, "test\n", "refs/test/latest")
         settings = validate(merged(self.lab.table, {"evaluate": steps, "sandbox": sandbox or {}}), "test")
         files = self.pool.layout.visible(commit)
-        return Job(settings, commit.tree, files, 7, 811, checks=True, keep_outputs=keep_outputs)
+        return Job(settings, commit.tree, files, 7, 811, checks=True, hold_outputs=hold_outputs)
 
     def evaluate(self, files=None, *, slot=0, **changes):
         return self.slots[slot].evaluate(self.job(files, **changes), Cancel())
@@ -121,7 +121,9 @@ def test_failures_are_results_and_exit_75_is_an_outage(rig):
     crashed = rig.evaluate(run="echo oops; exit 3").failure
     assert (crashed.outcome, crashed.reason) == (Outcome.CRASHED, "`run` exited with 3: oops")
     assert rig.evaluate(checks=["false"]).failure.outcome is Outcome.REJECTED
-    assert rig.evaluate(run="sh prepare/run.sh; echo >> prepare/run.sh").rewritten == ("prepare/run.sh",)
+    assert rig.evaluate(run="sh prepare/run.sh; echo >> prepare/run.sh").changed_fixed_files == (
+        "prepare/run.sh",
+    )
     with pytest.raises(Outage, match="exited with 75"):
         rig.evaluate(run="exit 75")
     assert rig.evaluate().value == 100
@@ -181,7 +183,7 @@ def test_large_files_go_in_and_saved_outputs_come_out(rig, tmp_path):
     data = random.Random(0).randbytes(BATCH_BYTES + 5)
     run = """sh prepare/run.sh; cp playground/big "$RATCHET_OUT"; cd "$RATCHET_OUT"
         mkdir -p a/empty; touch a/tool; chmod +x a/tool; ln -s ../loss a/link"""
-    assert rig.evaluate({"playground/big": data}, run=run, keep_outputs=True).value == 100
+    assert rig.evaluate({"playground/big": data}, run=run, hold_outputs=True).value == 100
     rig.evaluate({MODEL: b"A=1 B=0 C=0 D=0"})  # as the incumbent is measured between
     rig.slots[0].save_outputs(saved := tmp_path / "outputs" / "7")
     assert (saved / "big").read_bytes() == data
@@ -189,14 +191,14 @@ def test_large_files_go_in_and_saved_outputs_come_out(rig, tmp_path):
     assert os.access(saved / "a/tool", os.X_OK)
     assert (saved / "a/empty").is_dir()
 
-    rig.evaluate(keep_outputs=True)
-    rig.evaluate(run="sh prepare/run.sh; false", keep_outputs=True)
+    rig.evaluate(hold_outputs=True)
+    rig.evaluate(run="sh prepare/run.sh; false", hold_outputs=True)
     rig.slots[0].save_outputs(saved)
     assert not saved.exists()
 
 
 def test_discarded_outputs_are_not_saved(rig, tmp_path):
-    assert rig.evaluate(keep_outputs=True).value == 100
+    assert rig.evaluate(hold_outputs=True).value == 100
     rig.slots[0].discard_outputs()
     rig.slots[0].save_outputs(tmp_path / "saved")
     assert not (tmp_path / "saved").exists()
@@ -233,7 +235,7 @@ def test_a_blob_cache_lacks_what_is_missing_cut_short_or_damaged(tmp_path):
 def test_what_run_writes_into_its_copy_comes_out_if_outputs_names_it(rig, tmp_path):
     writes = "echo c > out/curve.csv; echo m > out/model.pt; head -c 5000000 /dev/zero > out/big.csv; echo x > other"
     run = f"sh prepare/run.sh; {writes}; ln -s /etc/passwd out/link; mkfifo out/pipe"
-    result = rig.evaluate(run=run, outputs=["out/"], keep_outputs=True)
+    result = rig.evaluate(run=run, outputs=["out/"], hold_outputs=True)
     assert (result.value, result.small_outputs) == (100, {"out/curve.csv": b"c\n"})
     rig.slots[0].save_outputs(saved := tmp_path / "saved")
     assert sorted(path.name for path in saved.rglob("*")) == [

@@ -18,9 +18,9 @@ from ratchet.agents.base import Reply
 from ratchet.agents.choice import Choice, choose
 from ratchet.errors import Blocked, Cancelled, Exhausted, SetupError
 from ratchet.records import (
-    Attempt,
     Brief,
     Edit,
+    ExperimentSummary,
     Failure,
     File,
     MemoryVersion,
@@ -126,7 +126,9 @@ def task_for(build, context):
 def history(count, keep_every=6, route=lambda at: Route.STRONG, kept=None, **fields):
     kept = kept or (lambda at: at % keep_every == 0)
     attempts = [
-        Attempt(at, Outcome.KEPT if kept(at) else Outcome.DISCARDED, f"idea {at}", "why", route(at), 2.5, 0.1)
+        ExperimentSummary(
+            at, Outcome.KEPT if kept(at) else Outcome.DISCARDED, f"idea {at}", "why", route(at), 2.5, 0.1
+        )
         for at in range(1, count + 1)
     ]
     return after(attempts, **fields)
@@ -135,21 +137,21 @@ def history(count, keep_every=6, route=lambda at: Route.STRONG, kept=None, **fie
 def after(attempts, **fields):
     keeps = tuple(a for a in attempts if a.outcome is Outcome.KEPT)[-50:]
     recent = tuple(a for a in attempts if a.outcome is not Outcome.KEPT)[-200:]
-    return replace(BRIEF, experiment=len(attempts) + 1, keeps=keeps, recent=recent, **fields)
+    return replace(BRIEF, experiment=len(attempts) + 1, applied=keeps, recent=recent, **fields)
 
 
 def test_the_proposer_hears_all_that_is_known(task_for, context):
     context.files["CLAUDE.md"] = b"Use tabs."
     recent = (
-        Attempt(3, Outcome.REJECTED, "wider", "the same tree as experiment 2"),
-        Attempt(4, Outcome.RUNNING, "deeper"),
+        ExperimentSummary(3, Outcome.REJECTED, "wider", "the same tree as experiment 2"),
+        ExperimentSummary(4, Outcome.RUNNING, "deeper"),
     )
     brief = replace(
         BRIEF,
         experiment=5,
-        keeps=(Attempt(1, Outcome.KEPT, "warm up", value=2.5),),
+        applied=(ExperimentSummary(1, Outcome.KEPT, "warm up", value=2.5),),
         recent=recent,
-        earlier=(Attempt(9, Outcome.CRASHED, "an old idea", "out of memory"),),
+        earlier=(ExperimentSummary(9, Outcome.CRASHED, "an old idea", "out of memory"),),
         parent_log="best ends",
         last_log="last ends",
         memory="- dropout is a dead end",
@@ -176,7 +178,7 @@ def test_the_prompt_levels_off_and_its_first_part_can_be_cached(task_for):
 
 def test_nothing_in_a_brief_can_make_the_prompt_large(task_for):
     huge = "word " * 20_000
-    attempts = [Attempt(at, outcome, huge, huge) for at in range(40) for outcome in Outcome]
+    attempts = [ExperimentSummary(at, outcome, huge, huge) for at in range(40) for outcome in Outcome]
     fields = dict.fromkeys(("parent_log", "last_log", "memory", "suggestion"), huge)
     task = task_for(after(attempts, earlier=tuple(attempts), corrections=(huge,) * 20, **fields))
     assert len(task.prompt) < 70_000
@@ -229,7 +231,9 @@ def test_a_log_arrives_as_bounded_data_and_its_variables_are_not_filled_in(task_
 
 def test_a_plateau_or_the_same_error_twice_changes_the_strategy(task_for):
     def crashes(*reasons):
-        return after([Attempt(at, Outcome.CRASHED, "h", reason) for at, reason in enumerate(reasons, 1)])
+        return after(
+            [ExperimentSummary(at, Outcome.CRASHED, "h", reason) for at, reason in enumerate(reasons, 1)]
+        )
 
     assert "Change your strategy" not in task_for(history(20, since_parent_changed=14)).prompt
     assert "Nothing has been kept for 25" in task_for(history(30, since_parent_changed=25)).prompt
@@ -238,7 +242,7 @@ def test_a_plateau_or_the_same_error_twice_changes_the_strategy(task_for):
 
 
 def test_proposals_drafted_together_get_different_framings(task_for):
-    drafting = tuple(Attempt(at, Outcome.RUNNING, "") for at in (1, 2, 3))
+    drafting = tuple(ExperimentSummary(at, Outcome.RUNNING, "") for at in (1, 2, 3))
     assert "Your angle" not in task_for(replace(BRIEF, recent=drafting[:1])).prompt
     prompts = [task_for(replace(BRIEF, experiment=at, recent=drafting)).prompt for at in (1, 2, 3)]
     assert len({prompt.split("## Your angle")[1] for prompt in prompts}) == 3
@@ -346,7 +350,7 @@ def night(team, length, kept, cost=lambda route: (10.0, 0.1)):
         route = team.choose_route(after(attempts))
         seconds, usd = cost(route)
         outcome = Outcome.KEPT if kept(route, sum(a.route is route for a in attempts)) else Outcome.DISCARDED
-        attempts.append(Attempt(at, outcome, "h", "", route, 1.0, 0.1, {}, usd, seconds))
+        attempts.append(ExperimentSummary(at, outcome, "h", "", route, 1.0, 0.1, {}, usd, seconds))
     return [attempt.route for attempt in attempts]
 
 
@@ -375,7 +379,7 @@ def test_there_is_no_cheap_route_where_it_would_call_the_same_models(build):
 
 def test_suggestions_go_to_the_strong_model_and_the_panel_meets_once(build):
     team, stuck = build(router=False), history(40, since_parent_changed=15)
-    sitting = (*stuck.recent, Attempt(40, Outcome.RUNNING, "", route=Route.PANEL))
+    sitting = (*stuck.recent, ExperimentSummary(40, Outcome.RUNNING, "", route=Route.PANEL))
     assert team.choose_route(stuck) is Route.PANEL
     for other in (
         {"suggestion": "x"},

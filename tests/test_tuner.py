@@ -15,7 +15,7 @@ from benchmarks.training_tasks import TASKS
 from ratchet.agents.base import Task
 from ratchet.agents.tuner import Tuner, findings
 from ratchet.errors import Exhausted
-from ratchet.records import Attempt, Brief, Outcome
+from ratchet.records import Brief, ExperimentSummary, Outcome
 from tests.workspaces import AgentContext, Workspace
 
 
@@ -26,18 +26,18 @@ def brief(attempts=(), experiment=None, best=3.0, noise=0.0):
 
 
 def tried(id, outcome, gain, **moves):
-    tuning = {"set": {f"play/a.py:{name}": move for name, move in moves.items()}}
-    return Attempt(id, outcome, "", gain=gain, tuning=tuning)
+    tuner_data = {"set": {f"play/a.py:{name}": move for name, move in moves.items()}}
+    return ExperimentSummary(id, outcome, "", gain=gain, tuner_data=tuner_data)
 
 
 @pytest.fixture
 def propose(tmp_path):
     """Gives the reply and the file. A new tuner each time, as after a restart, unless one is given."""
 
-    def propose(text, brief, tuner=None, context=None, tuning=None):
+    def propose(text, brief, tuner=None, context=None, tuner_data=None):
         workspace = Workspace(tmp_path / str(brief.experiment), {"play/a.py": text.encode()})
         reply = (tuner or Tuner()).work(
-            Task("tuner", brief, tuning=tuning or {}), workspace, context or AgentContext()
+            Task("tuner", brief, tuner_data=tuner_data or {}), workspace, context or AgentContext()
         )
         return reply, workspace.read().decode()
 
@@ -58,8 +58,13 @@ def night(propose, text, loss, experiments):
         gain = None if value is None else best - value
         outcome = Outcome.CRASHED if gain is None else Outcome.KEPT if gain > 0 else Outcome.DISCARDED
         attempts.append(
-            Attempt(
-                id, outcome, reply.text, value=value, gain=gain, tuning=json.loads(json.dumps(reply.tuning))
+            ExperimentSummary(
+                id,
+                outcome,
+                reply.text,
+                value=value,
+                gain=gain,
+                tuner_data=json.loads(json.dumps(reply.tuner_data)),
             )
         )
         trees.append(tree)
@@ -76,7 +81,7 @@ def test_the_hypothesis_says_what_changed_and_it_costs_nothing(propose):
 
 def test_the_hypothesis_names_the_file_when_the_name_is_in_two(tmp_path):
     workspace = Workspace(tmp_path, {"play/a.py": b"LR = 0.1\n", "play/b.yaml": b"LR: 0.1\n"})
-    task = Task("tuner", brief(), tuning={"set": {"play/b.yaml:LR": [0.1, 0.3]}})
+    task = Task("tuner", brief(), tuner_data={"set": {"play/b.yaml:LR": [0.1, 0.3]}})
     assert Tuner().work(task, workspace, AgentContext()).text == "raise LR in play/b.yaml from 0.1 to 0.3"
     assert (workspace.read(), workspace.read("play/b.yaml")) == (b"LR = 0.1\n", b"LR: 0.3\n")
 
@@ -110,7 +115,7 @@ def test_it_says_when_a_range_is_used_up(propose):
 def test_a_value_is_tried_again_after_another_agent_has_changed_the_code(propose):
     text = "N = 1  # tune: 1..2\n"
     _, attempts, _ = night(propose, text, lambda N: N, 1)
-    attempts.append(Attempt(2, Outcome.KEPT, "a new layer", gain=0.1))
+    attempts.append(ExperimentSummary(2, Outcome.KEPT, "a new layer", gain=0.1))
     assert propose(text + "import math\n", brief(attempts))[0].text == "raise N from 1 to 2"
 
 
@@ -125,23 +130,34 @@ def test_simultaneous_proposals_differ_before_any_is_recorded(propose):
 def test_what_is_in_flight_is_not_repeated_even_on_a_newer_best(propose, outcome):
     text = "N = 2  # tune: 1..3\n"
     reply, first = propose(text, brief())
-    attempts = [Attempt(1, outcome, "", tuning=reply.tuning), Attempt(2, Outcome.KEPT, "", gain=0.1)]
+    attempts = [
+        ExperimentSummary(1, outcome, "", tuner_data=reply.tuner_data),
+        ExperimentSummary(2, Outcome.KEPT, "", gain=0.1),
+    ]
     reply, second = propose(text + "import math\n", brief(attempts))
     assert {values(first)["N"], values(second)["N"]} == {1, 3}
     with pytest.raises(Exhausted):
-        propose(text + "import math\n", brief([*attempts, Attempt(3, outcome, "", tuning=reply.tuning)]))
+        propose(
+            text + "import math\n",
+            brief([*attempts, ExperimentSummary(3, outcome, "", tuner_data=reply.tuner_data)]),
+        )
 
 
 def test_an_interrupted_change_is_proposed_again(propose):
     tuner, text = Tuner(), "N = 1  # tune: 1..2\n"
     reply, first = propose(text, brief(), tuner)
-    assert propose(text, brief([Attempt(1, Outcome.INTERRUPTED, "", tuning=reply.tuning)]), tuner)[1] == first
+    assert (
+        propose(
+            text, brief([ExperimentSummary(1, Outcome.INTERRUPTED, "", tuner_data=reply.tuner_data)]), tuner
+        )[1]
+        == first
+    )
 
 
 def test_its_constants_are_set_again_on_a_best_that_moved(propose):
     tuner = Tuner()
     first, text = propose("LR = 0.1; N = 4  # tune: off\nB = 0.5\n", brief(), tuner)
-    again, moved = propose("# new\nN = 6\nB = 0.5123  # why\n", brief(), tuner, tuning=first.tuning)
+    again, moved = propose("# new\nN = 6\nB = 0.5123  # why\n", brief(), tuner, tuner_data=first.tuner_data)
     assert moved == f"# new\nN = 6\nB = {values(text)['B']}  # why\n" and "from 0.5123" in again.text
 
 
@@ -149,8 +165,8 @@ def test_its_constants_are_set_again_on_a_best_that_moved(propose):
     "now", ["", "N = 7\n", "N = 3  # tune: 1..4\n", "N = 3  # tune: off\n", "N = 2**2\n"]
 )
 def test_a_value_that_no_longer_fits_is_left_out(propose, now):
-    tuning = tried(1, Outcome.WAITING, None, N=[3, 7], LR=[0.1, 0.3]).tuning
-    reply, text = propose(now + "LR = 0.1\n", brief(), tuning=tuning)
+    tuner_data = tried(1, Outcome.WAITING, None, N=[3, 7], LR=[0.1, 0.3]).tuner_data
+    reply, text = propose(now + "LR = 0.1\n", brief(), tuner_data=tuner_data)
     assert (reply.text, text) == ("raise LR from 0.1 to 0.3", now + "LR = 0.3\n")
 
 
@@ -195,7 +211,7 @@ def test_the_benchmarks_lead_is_a_share_that_weighs_each_task_alike():
 
 
 def moved(attempts, name):
-    return [it for it in attempts if f"play/a.py:{name}" in it.tuning["set"]]
+    return [it for it in attempts if f"play/a.py:{name}" in it.tuner_data["set"]]
 
 
 @pytest.mark.parametrize("otherwise", [None, 0, 1e9], ids=["crash", "no score", "penalty"])
@@ -226,7 +242,7 @@ def test_it_says_what_it_dropped_and_tries_again_once_the_code_has_changed(propo
     _, attempts, _ = night(propose, "X = 0.5\n", lambda X: 3.0, 2)
     with pytest.raises(Exhausted, match="X has no effect"):
         propose("X = 0.5\n", brief(attempts))
-    attempts.append(Attempt(3, Outcome.KEPT, "use X", gain=0.1))
+    attempts.append(ExperimentSummary(3, Outcome.KEPT, "use X", gain=0.1))
     assert "X from 0.5" in propose("X = 0.5\nY = X\n", brief(attempts))[0].text
 
 

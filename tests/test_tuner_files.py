@@ -15,7 +15,7 @@ from ratchet.agents.tuner import Tuner
 from ratchet.agents.tuner.axis import Axis
 from ratchet.agents.tuner.literals import read, write
 from ratchet.errors import Exhausted
-from ratchet.gates import edit_outside_blocks
+from ratchet.gates import find_edit_outside_blocks
 from ratchet.records import Brief, Edit, File
 from tests.workspaces import AgentContext, Workspace
 
@@ -155,7 +155,7 @@ def test_evolve_blocks_bound_the_tuner_as_they_bound_the_gate(lay):
     assert found(workspace) == {"B": 4}
     tune(workspace)
     assert workspace.read() != text.encode()
-    assert edit_outside_blocks((Edit("play/a.py", File(text.encode()), File(workspace.read())),)) is None
+    assert find_edit_outside_blocks((Edit("play/a.py", File(text.encode()), File(workspace.read())),)) is None
 
 
 def test_tests_lock_files_links_and_fixed_files_are_left_alone(tmp_path):
@@ -245,7 +245,7 @@ def test_only_the_characters_of_the_numbers_change(lay, suffix):
         assert [it.value for it in constants] == values[:-1], seed
 
         wanted = {it.key: [it.value, draw.choice(Axis.of(it, ()).values())] for it in constants}
-        moved = tune(workspace, seed, tuning={"set": wanted} if seed % 4 else {}).tuning["set"]
+        moved = tune(workspace, seed, tuner_data={"set": wanted} if seed % 4 else {}).tuner_data["set"]
         assert moved == wanted if seed % 4 else moved, seed
 
         data = workspace.read(f"play/{name}")

@@ -60,7 +60,7 @@ class Workspace:
     def may_edit(self, path):
         return path.startswith("play/")
 
-    def step(self, name):
+    def run_step(self, name):
         self.stepped.append(name)
         outcome = self.steps.pop(0) if self.steps else None
         if isinstance(outcome, Exception):
@@ -79,7 +79,7 @@ class Workspace:
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 return Exit(-signal.SIGKILL, True, *process.communicate())
-        if launch.goes_on and not all(map(launch.goes_on, output[0].splitlines())):
+        if launch.should_continue and not all(map(launch.should_continue, output[0].splitlines())):
             return Exit(128 + signal.SIGKILL, False, *output, stopped=True)
         return Exit(process.returncode, False, *output)
 

@@ -34,12 +34,12 @@ class Task:
     prompt: str = ""
     tools: frozenset[Tool] = frozenset()
     paths: tuple[str, ...] | None = None  # narrows what may be edited to these files and folders
-    cheap: bool = False
+    cheap: bool = False  # whether to use `agent.cheap_model`
     model: str | None = None  # overrides both the strong and the cheap model
     steps: int = 16
     seconds: float = 1200.0
-    # For the tuner: values to `set`, or the `only` constants to move.
-    tuning: Mapping[str, Any] = field(default_factory=dict)
+    # For the tuner. The key "set" has values that it is to set again, and "only" the constants that it may change.
+    tuner_data: Mapping[str, Any] = field(default_factory=dict)
     record: Record | None = None  # a reviewer gets none
     profile: Callable[[Change], str] | None = None  # profiles a change, for the tool of that name
 
@@ -55,7 +55,7 @@ class Reply:
     steps: int = 1
     usd: float | None = None
     tools: tuple[ToolUse, ...] = ()
-    tuning: Mapping[str, Any] = field(default_factory=dict)
+    tuner_data: Mapping[str, Any] = field(default_factory=dict)  # only the tuner has any; see `Proposal`
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ class Launch:
     secrets: tuple[str, ...] = ()  # variables passed on beside those of `agent.secrets`
     readable: tuple[Path, ...] = ()  # folders that it may read although they are in the checkout
     read_only: bool = False  # it may not write in the workspace
-    goes_on: Callable[[str], bool] | None = None  # is given each line of its output, and stops it with False
+    should_continue: Callable[[str], bool] | None = (
+        None  # is given each line of its output, and stops it with False
+    )
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,8 @@ class Exit:
     timed_out: bool
     stdout: str  # capped, with the start and the end kept
     stderr: str
-    spoiled: str | None = None  # why the turn has to be made again, through no fault of the agent
-    stopped: bool = False  # by `Launch.goes_on`
+    retry_reason: str | None = None  # why the turn has to be made again, through no fault of the agent
+    stopped: bool = False  # by `Launch.should_continue`
 
 
 class Workspace(Protocol):
@@ -122,7 +124,7 @@ class Workspace(Protocol):
     def reset(self) -> None:
         """Put the files back as they were when the workspace started."""
 
-    def step(self, name: Literal["build", "checks"]) -> Failure | None:
+    def run_step(self, name: Literal["build", "checks"]) -> Failure | None:
         """Run the build or the checks on a copy of the current files, and return the failure if there is one.
 
         `checks` builds first. This may raise Outage.

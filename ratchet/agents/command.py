@@ -72,6 +72,7 @@ class Command:
             ending = CustomTurn(*turn, self._command).run(launch)
         if isinstance(ending, Ending):
             return ending
+        # The launch failed, for a reason that `_raise_known_failure` does not know.
         work.unrecognised_failures += 1
         if work.unrecognised_failures <= RETRIES:
             return None
@@ -109,8 +110,8 @@ class Command:
 
     def _raise_known_failure(self, launched: Launched) -> None:
         exit, report = launched.exit, launched.report
-        if exit.spoiled:
-            raise Outage(exit.spoiled)
+        if exit.retry_reason:
+            raise Outage(exit.retry_reason)
         if report.out_of_money and self._preset:
             raise Exhausted(f"{self._command} used what was left of the dollar limit")
         # A CLI may retry by itself until it is ended, and then that error is the cause.

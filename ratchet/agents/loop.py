@@ -33,7 +33,7 @@ _RETRY_NOTE_BY_STOP_REASON = {
 
 
 class ToolLoop:
-    """Does each task in a new conversation. It speaks the first of `protocols`, or the last if told to."""
+    """Does each task in a new conversation. It uses `protocols[0]`, or the last if the service refuses that."""
 
     def __init__(self, settings: Settings, provider: Provider, protocols: Sequence[type[Model]]) -> None:
         self._settings, self._provider, self._protocols = settings, provider, protocols
@@ -77,7 +77,7 @@ class _Conversation:
         self._service = Service(self._model, endpoint, task.role, context)
         self._answers: list[Answer] = []
         self._seconds_left = task.seconds
-        self._input_bound = _OVERHEAD_TOKENS + _token_bound([system, tools])
+        self._max_input_tokens = _OVERHEAD_TOKENS + _token_bound([system, tools])
 
     def run(self) -> Reply:
         """Take steps until the turn ends, and return the reply."""
@@ -118,10 +118,10 @@ class _Conversation:
     def _ask(self) -> Answer:
         """Send the conversation once, and update the time left and the bound on input tokens."""
         started = time.monotonic()
-        answer = self._service.ask(self._input_bound, self._seconds_left)
+        answer = self._service.ask(self._max_input_tokens, self._seconds_left)
         self._answers.append(answer)
         self._seconds_left -= time.monotonic() - started
-        self._input_bound = sum(astuple(answer.tokens)) + _OVERHEAD_TOKENS
+        self._max_input_tokens = sum(astuple(answer.tokens)) + _OVERHEAD_TOKENS
         return answer
 
     def _ending(self, answer: Answer) -> str | None:
@@ -163,7 +163,7 @@ class _Conversation:
             notes = (*notes, guards.LAST_REPLY)
         said = [note for note in notes if note]
         self._model.tell(results, said)
-        self._input_bound += _token_bound([said, [(call.id, result.text) for call, result in results]])
+        self._max_input_tokens += _token_bound([said, [(call.id, result.text) for call, result in results]])
 
     def _final_text(self) -> str:
         """Return the text of the last answer only, so that a draft is never read as a verdict.

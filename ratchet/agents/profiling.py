@@ -14,7 +14,7 @@ def profile_command(settings: Settings) -> str | None:
     may hold secrets, only search paths and counts of threads are written out.
     """
     command, env = settings.evaluate.profile, settings.evaluate.env
-    if not command or not settings.metric.timing:
+    if not command or not settings.metric.looks_like_time:
         return None
     variables = [f"{name}={value}" for name, value in env.items() if name.endswith(_HARMLESS)]
     words = shlex.join([*variables, "RATCHET_SEED=0", "RATCHET_SPLIT=validation", "sh", "-c", command])

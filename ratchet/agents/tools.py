@@ -169,7 +169,7 @@ class Toolbox:
         return ToolResult(f"Edited {plain(path)}.\n{_as_data(shown)}", "edited")
 
     def _step(self, name: Literal["build", "checks"]) -> ToolResult:
-        if failure := self._workspace.step(name):
+        if failure := self._workspace.run_step(name):
             return ToolResult(_as_data(f"{failure.reason}\n{tail(failure.log, 60, 6000)}"), "failed")
         return ToolResult(f"The {name} passed.")
 
@@ -179,7 +179,7 @@ class Toolbox:
             raise _Refusal(f"Experiment {experiment} has no change to start from. See {RECORD}/index.tsv.")
         targets = {edit.path: self._resolve_editable(edit.path) for edit in change}
         with _refusing_errors(", ".join(targets)):
-            carried, replaced = changes.carry_or_replace(change, lambda path: _file_at(targets[path]))
+            carried, replaced = changes.rebase_or_replace(change, lambda path: _file_at(targets[path]))
             for edit in sorted(carried, key=lambda edit: edit.after is not None):
                 _put_file(targets[edit.path], edit.after)
         if not carried:

@@ -32,6 +32,8 @@ _GUARDS = (
 
 @dataclass(frozen=True)
 class Launched:
+    """Holds what one launch of the command gave. A turn returns it in place of an `Ending` if it failed."""
+
     exit: Exit
     report: Report
     login_was_replaced: bool = False
@@ -175,7 +177,7 @@ class CliTurn(_Turn):
         reader = self.preset.reader(home.path)
         home.begin_launch()
 
-        def goes_on(line: str) -> bool:
+        def should_continue(line: str) -> bool:
             home.share_logins()
             calls = [call for event in _json_objects(line) for call in reader.read(event)]
             if watcher is None:
@@ -185,7 +187,7 @@ class CliTurn(_Turn):
             return not watcher.ended
 
         command = shlex.join([self.preset.program, *self.preset.arguments(job, usd, session)])
-        exit = self.workspace.launch(replace(launch, command=command, goes_on=goes_on))
+        exit = self.workspace.launch(replace(launch, command=command, should_continue=should_continue))
         home.share_logins()
         return Launched(exit, reader.report(exit), home.login_was_replaced)
 

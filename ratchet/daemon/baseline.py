@@ -27,7 +27,7 @@ def build_pool(runtime: Runtime) -> None:
 
 def measure_baseline(runtime: Runtime, worked: Callable[[], None]) -> None:
     """Measure the base until its noise is known, and finish experiment 0. `worked` is called once it has run."""
-    journal, base, now = runtime.journal, runtime.branch.base, runtime.control.now
+    journal, base, now = runtime.journal, runtime.branch.base, runtime.control.stop_now
 
     def repeat(activity: Activity, slot: Slot) -> None:
         while needs_repeat(runtime, slot):
@@ -77,7 +77,7 @@ def measure_best_again(runtime: Runtime) -> None:
     """Measure the best on every slot, since the machine may have changed while the run was stopped."""
 
     def measure(activity: Activity, slot: Slot) -> None:
-        runtime.evaluator.measure_best(activity, slot, runtime.branch.best, Purpose.DRIFT)
+        runtime.evaluator.measure_best(activity, slot, runtime.branch.best, Purpose.RECHECK)
 
     _on_each_slot(runtime, runtime.control.stop, "measuring the best again", measure)
 
@@ -109,7 +109,7 @@ def publish_pairing(runtime: Runtime) -> None:
 def survey_constants(runtime: Runtime, agents: Agents) -> Survey:
     """Return what the tuner would change in the baseline, and what it leaves alone."""
     with (
-        runtime.activities.start(0, runtime.control.now, background=True) as activity,
+        runtime.activities.start(0, runtime.control.stop_now, background=True) as activity,
         agents.context(activity, runtime.branch.base).workspace() as workspace,
     ):
         return Tuner(Measuring.of(runtime.settings.value)).survey(workspace)

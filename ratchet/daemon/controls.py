@@ -35,9 +35,9 @@ def listening(control: Control, lock: Lock, budget: Budget, listener: Listener |
                     "Stopping after the experiment in hand. Press Ctrl-C again to stop now.", loud=True
                 )
         control.obey(lock.request(), by)
-        control.look_at_folder()
+        control.stop_if_folder_lost()
         if budget.seconds_left() <= 0:
-            control.now.set()
+            control.stop_now.set()
 
     with ExitStack() as stack:
         for number in _signals_to_catch():

@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 
 from ratchet.agents.choice import Choice
 from ratchet.daemon import baseline, checkout, pitfalls, verify, weaknesses
-from ratchet.daemon.archivist import Archivist
 from ratchet.daemon.fresh_pairs import Unverified
 from ratchet.daemon.guards import RunGuards
 from ratchet.daemon.heartbeat import Heartbeat
 from ratchet.daemon.loop import Loop, RunEnding
+from ratchet.daemon.memory_rewriter import MemoryRewriter
 from ratchet.daemon.options import RunOptions, drop
 from ratchet.daemon.recovery import recover
 from ratchet.daemon.reloading import Reloader, store_settings
@@ -60,7 +60,7 @@ def run(
             with open_runtime(lock, row, settings, listener, mode) as runtime, stay_awake():
                 return row.name, Daemon(runtime, lock, options, started).run(choice, method)
         except RatchetError as error:
-            _refuse(project, row.name, error)
+            _record_failed_start(project, row.name, error)
             raise
 
 
@@ -74,7 +74,7 @@ def _wait_for_verdict(project: Project, listener: Listener) -> None:
         time.sleep(TICK)
 
 
-def _refuse(project: Project, name: str, error: RatchetError) -> None:
+def _record_failed_start(project: Project, name: str, error: RatchetError) -> None:
     """Record why a run could not start. One that has no baseline yet leaves no trace."""
     with Store(project.database) as store:
         if store.baseline(name):
@@ -84,15 +84,16 @@ def _refuse(project: Project, name: str, error: RatchetError) -> None:
 
 
 class Daemon:
+    """Prepares a run, lets the loop run its experiments, verifies the gain, and records how it ended."""
+
     def __init__(
         self, runtime: Runtime, lock: RepoLock, options: RunOptions, started: Callable[[], None]
     ) -> None:
         self._runtime, self._journal, self._control = runtime, runtime.journal, runtime.control
         self._lock, self._options, self._started = lock, options, started
-        self._ready = (
-            False  # the set-up has been accepted, so a later error blocks the run rather than refuses it
-        )
-        self._doubt: str | None = None  # what the final verification holds against the gain
+        # Once the set-up has been accepted, an error blocks the run. Before that, it keeps the run from starting.
+        self._ready = False
+        self._verification_warning: str | None = None  # what the final verification holds against the gain
 
     def run(self, choice: Choice, method: str) -> RunEnding:
         try:
@@ -102,7 +103,7 @@ class Daemon:
         except Exhausted as error:
             ending = RunEnding("finished", str(error))
         except (RatchetError, OSError) as error:
-            self._control.look_at_folder()
+            self._control.stop_if_folder_lost()
             if not (self._ready or self._control.failure or isinstance(error, Blocked | StoreUnavailable)):
                 raise
             ending = RunEnding("blocked", self._control.failure or str(error))
@@ -148,7 +149,7 @@ class Daemon:
         runtime.store.answer(blocks, "approved")
         self._journal.update_run(state="running", why="", warnings={}, started_at=now, updated_at=now)
         settings = runtime.settings.value
-        verify.hold_back(runtime)
+        verify.reserve_for_verification(runtime)
         verb = "Continuing" if self._has_baseline() else "Starting"
         self._journal.event(
             "start", f"{verb} the run {run.name}; budget: {runtime.budget.describe()}. {choice.explanation}"
@@ -168,7 +169,7 @@ class Daemon:
             runtime.branch.move_git_branch()
             self._started()
             self._ready = True
-            if not runtime.budget.spent():
+            if not runtime.budget.why_spent():
                 baseline.measure_best_again(runtime)
         else:
             if agents.instructions.value.choice.kind == "tuner" and runtime.budget.experiments_left():
@@ -177,7 +178,7 @@ class Daemon:
             self._warn(pitfalls.after_baseline(runtime))
             self._ready = True
             runtime.branch.move_git_branch()
-        if not runtime.budget.spent():
+        if not runtime.budget.why_spent():
             baseline.calibrate_pairs(runtime)
         runtime.store.adopt_suggestions(self._journal.run.name)
         weaknesses.note(runtime)
@@ -194,16 +195,18 @@ class Daemon:
             runtime.budget,
             self._control,
             RunGuards(runtime.store, journal.run.name, runtime.settings),
-            Archivist(agents, agents.briefs.memory, runtime.activities, runtime.branch),
-            on_outcome=lambda: verify.hold_back(runtime),
+            MemoryRewriter(agents, agents.briefs.memory, runtime.activities, runtime.branch),
+            on_outcome=lambda: verify.reserve_for_verification(runtime),
         )
 
     def _verify(self) -> None:
         try:
             rows = verify.verify_gain(self._runtime)
-            self._doubt = next((f"THE GAIN DOES NOT HOLD. {r.summary}" for r in rows if not r.holds), None)
+            self._verification_warning = next(
+                (f"THE GAIN DOES NOT HOLD. {r.summary}" for r in rows if not r.holds), None
+            )
         except Unverified as error:
-            self._doubt = str(error)
+            self._verification_warning = str(error)
             self._journal.warn("verify", str(error))
 
     def _end(self, ending: RunEnding) -> RunEnding:
@@ -223,7 +226,7 @@ class Daemon:
             ending = RunEnding("blocked", last_words)
             runtime.notifier.note_run(self._journal.run.changed(state="blocked"))
         self._lock.file.announce(needs=None, last_words=last_words)
-        message = ". ".join(filter(None, (ending.why, self._doubt)))
+        message = ". ".join(filter(None, (ending.why, self._verification_warning)))
         runtime.notifier.send("block" if ending.state == "blocked" else "end", message)
         runtime.notifier.flush()
         for failure in runtime.notifier.failures():
@@ -240,7 +243,7 @@ class Daemon:
             if ending.state == "finished":
                 journal.warn("baseline", f"The budget is too small for even the baseline: {ending.why}.")
         if cut_off := [f"#{row.id}" for row in journal.unfinished() if row.awaits_review]:
-            waiting = f"A promising change was cut off in its review ({', '.join(cut_off)})."
+            waiting = f"A promising change was cut off in or after its review ({', '.join(cut_off)})."
             journal.warn("review", f"{waiting} `ratchet run` goes on with it.")
         journal.end_run(ending.state, ending.why, budget_used_up=budget_used_up)
         if ending.state == "blocked":

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ratchet.daemon.wiring import Runtime
 from ratchet.errors import Exhausted, RatchetError
-from ratchet.experiment.results import compared
+from ratchet.experiment.results import describe_gain
 from ratchet.judge.fresh import (
     LEAST_PAIRS,
     ClaimedGain,
@@ -138,7 +138,7 @@ def _summary(
     verdict: FreshVerdict, pairs: FreshPairs, claim: ClaimedGain, split: str, broken: BrokenPair | None
 ) -> str:
     label = "Measured afresh" if split == "validation" else "On the holdout"
-    parts = [f"{label}: {number(verdict.before)} → {number(verdict.after)}, {compared(verdict.gain)}"]
+    parts = [f"{label}: {number(verdict.before)} → {number(verdict.after)}, {describe_gain(verdict.gain)}"]
     if verdict.holds is Holds.YES and claim.tolerance is not None:
         parts.append("it only simplifies")
     elif verdict.holds is Holds.CANNOT_TELL and not verdict.unreliable:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ratchet.config import Settings
-from ratchet.records import JUDGED, Outcome, Route
+from ratchet.records import COMPLETED, Outcome, Route
 from ratchet.runtime.current import Current
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow
@@ -21,7 +21,7 @@ class RunGuards:
     def stuck(self) -> str | None:
         """Say why the run needs a person, if its latest experiments have all come to nothing."""
         most_idle = self.settings.value.guards.idle_experiments
-        latest = self.store.experiments_with_ids(self.run, self.store.finished_ids(self.run, JUDGED, 1))
+        latest = self.store.experiments_with_ids(self.run, self.store.finished_ids(self.run, COMPLETED, 1))
         if not any(row.value is None for row in latest) or not (rows := self._latest(2 * most_idle)):
             return None
         last = rows[-1]
@@ -50,7 +50,7 @@ class RunGuards:
 
     def _latest(self, count: int) -> list[ExperimentRow]:
         ended = self.store.latest_event(self.run, "end")
-        ids = self.store.finished_ids(self.run, JUDGED, count, after=ended.at if ended else 0)
+        ids = self.store.finished_ids(self.run, COMPLETED, count, after=ended.at if ended else 0)
         return sorted(self.store.experiments_with_ids(self.run, ids), key=lambda row: row.finished_at or 0)
 
 

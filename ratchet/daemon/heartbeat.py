@@ -50,5 +50,5 @@ class Heartbeat:
         """Check whether a person has asked for a pause, and the work that was in hand has come to rest."""
         in_progress = list(self.activities.in_progress)
         return self.control.paused and all(
-            one.held_up or self.scheduler.is_asking(one) for one in in_progress
+            one.held_up or self.scheduler.is_waiting(one) for one in in_progress
         )

@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
-from ratchet.daemon.archivist import Archivist
 from ratchet.daemon.guards import RunGuards
+from ratchet.daemon.memory_rewriter import MemoryRewriter
 from ratchet.errors import Blocked, Cancelled, Exhausted
 from ratchet.experiment.experiment import Experiment
 from ratchet.experiment.queue import Queue, QueueItem
@@ -17,8 +17,8 @@ from ratchet.runtime.control import Control
 from ratchet.runtime.journal import Journal
 from ratchet.runtime.threads import TICK
 
-_MOST_FAULTS = 3  # errors of ratchet's own in a row, before it gives up
-_MOST_THREADS = 1024
+_MAX_FAULTS = 3  # errors of ratchet's own in a row, before it gives up
+_MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Capacity:
 
 
 class Loop:
+    """Starts experiments while there is room, collects those that end, and decides when the run is over."""
+
     def __init__(
         self,
         queue: Queue,
@@ -55,14 +57,17 @@ class Loop:
         budget: Budget,
         control: Control,
         guards: RunGuards,
-        archivist: Archivist,
+        memory_rewriter: MemoryRewriter,
         on_outcome: Callable[[], None] = lambda: None,
     ) -> None:
-        """`capacity` is told whether all is idle. It returns None while new settings are on their way."""
+        """`capacity` is called with True if no work is in flight, when new slots can be made.
+
+        It returns None while saved settings wait to be put in force, and then nothing is started.
+        """
         self._queue, self._new_experiment, self._capacity = queue, new_experiment, capacity
         self._journal, self._budget, self._control = journal, budget, control
-        self._guards, self._archivist, self._on_outcome = guards, archivist, on_outcome
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, "experiment")
+        self._guards, self._memory_rewriter, self._on_outcome = guards, memory_rewriter, on_outcome
+        self._threads = ThreadPoolExecutor(_MAX_THREADS, "experiment")
         self._wake = threading.Event()
         self._in_flight: dict[Experiment, Future[None]] = {}
         self._rewriting_memory: Future[None] | None = None
@@ -84,7 +89,10 @@ class Loop:
                 self._wake.clear()
                 self._collect()
         finally:
-            for cancel in (self._archivist.cancel, *(experiment.cancel for experiment in self._in_flight)):
+            for cancel in (
+                self._memory_rewriter.cancel,
+                *(experiment.cancel for experiment in self._in_flight),
+            ):
                 cancel.set()
             self._threads.shutdown()
             self._collect()
@@ -102,7 +110,7 @@ class Loop:
             return RunEnding.of(self._control)
         if self._blocked:
             return RunEnding("blocked", self._blocked)
-        if why := self._guards.target_reached() or self._budget.spent() or self._exhausted:
+        if why := self._guards.target_reached() or self._budget.why_spent() or self._exhausted:
             return RunEnding("finished", why)
         return RunEnding.of(self._control) if self._control.stop.is_set() else None
 
@@ -111,16 +119,16 @@ class Loop:
         if capacity is None or self._ending():
             return
         # Someone waits for these, so neither a lack of room nor a pause holds them back.
-        while item := self._queue.next_submitted():
+        while item := self._queue.begin_submitted():
             self._start(item)
         if self._control.paused:
             return
         while capacity.has_room(len(self._in_flight), sum(one.proposing for one in self._in_flight)):
-            if not (item := self._queue.next(self._ids())):
+            if not (item := self._queue.begin_next(self._ids())):
                 break
             self._start(item)
-        if not self._rewriting_memory and self._archivist.due():
-            self._rewriting_memory = self._in_thread(self._archivist.rewrite_memory)
+        if not self._rewriting_memory and self._memory_rewriter.due():
+            self._rewriting_memory = self._in_thread(self._memory_rewriter.rewrite_memory)
 
     def _start(self, item: QueueItem) -> None:
         experiment = self._new_experiment(item, self._wake.set)
@@ -129,10 +137,10 @@ class Loop:
     def _start_last_bundle(self) -> bool:
         """If the agent has run out of ideas or of money, prove what it found. Returns whether that has started."""
         halted = self._blocked or self._control.stop.is_set() or self._control.now.is_set()
-        if halted or not self._exhausted or self._tried_last_bundle or self._budget.spent():
+        if halted or not self._exhausted or self._tried_last_bundle or self._budget.why_spent():
             return False
         self._tried_last_bundle = True
-        if item := self._queue.last_bundle():
+        if item := self._queue.begin_last_bundle():
             self._start(item)
         return item is not None
 
@@ -144,10 +152,10 @@ class Loop:
         """
         going_on = list(self._in_flight) if self._budget.working_seconds() > 0 else []
         if self._blocked or self._control.stop.is_set():
-            in_hand = [one for one in going_on if one.has_had_slot]
-            if not in_hand and not self._blocked and not self._control.paused:
-                in_hand = [one for one in going_on if not one.cancel.is_set()][:1]
-            going_on = [one for one in in_hand if not one.held_up]
+            allowed_to_finish = [one for one in going_on if one.trial_has_begun]
+            if not allowed_to_finish and not self._blocked and not self._control.paused:
+                allowed_to_finish = [one for one in going_on if not one.cancel.is_set()][:1]
+            going_on = [one for one in allowed_to_finish if not one.held_up]
             for experiment in self._in_flight:
                 experiment.may_repair = False
         for experiment in self._in_flight:
@@ -157,17 +165,17 @@ class Loop:
     def _collect(self) -> None:
         """Take in the experiments whose threads have ended."""
         for experiment in [one for one, future in self._in_flight.items() if future.done()]:
-            why = self._why_cut_off(self._in_flight.pop(experiment))
+            why = self._handle_thread_error(self._in_flight.pop(experiment))
             if not self._journal.is_unfinished(experiment.id):
                 self._after_outcome(experiment)
             elif why:
                 self._journal.interrupt(experiment.id, why)
         if self._rewriting_memory and self._rewriting_memory.done():
-            self._why_cut_off(self._rewriting_memory)
+            self._handle_thread_error(self._rewriting_memory)
             self._rewriting_memory = None
 
     def _after_outcome(self, experiment: Experiment) -> None:
-        self._archivist.note(experiment.id)
+        self._memory_rewriter.note(experiment.id)
         self._on_outcome()
         if experiment.kept:
             self._exhausted = None  # a new best gives the tuner new things to try
@@ -176,12 +184,12 @@ class Loop:
             self._journal.event("guard", stuck, experiment.id)
             self._blocked = stuck
 
-    def _why_cut_off(self, future: Future[None]) -> str | None:
-        """Say why a thread ended early, if it did, and note what that means for the run."""
+    def _handle_thread_error(self, future: Future[None]) -> str | None:
+        """Return why a thread ended early, or None if it did not. If its error ends or blocks the run, note that."""
         if (error := future.exception()) is None:
             self._faults = 0
             return None
-        self._control.look_at_folder()
+        self._control.stop_if_folder_lost()
         if isinstance(error, Cancelled) or self._control.now.is_set():
             if self._control.stop.is_set():
                 return self._control.why
@@ -193,8 +201,8 @@ class Loop:
         else:
             self._journal.event("error", "".join(traceback.format_exception(error, limit=-6)), loud=True)
             self._faults += 1
-            if self._faults == _MOST_FAULTS:
-                self._blocked = f"ratchet itself failed {_MOST_FAULTS} times in a row: {error!r}."
+            if self._faults == _MAX_FAULTS:
+                self._blocked = f"ratchet itself failed {_MAX_FAULTS} times in a row: {error!r}."
             return f"ratchet itself failed: {error!r}"
         return str(error)
 

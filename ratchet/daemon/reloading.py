@@ -75,7 +75,7 @@ class Reloader:
         try:
             read()
         except SetupError as error:
-            self._runtime.control.look_at_folder()
+            self._runtime.control.stop_if_folder_lost()
             if not self._runtime.control.failure:
                 self._journal.warn(kind, f"{error} The last good version stays in force.")
 

@@ -15,7 +15,7 @@ from ratchet.daemon.steering import checked_text
 from ratchet.errors import Busy, RatchetError, SetupError
 from ratchet.experiment import submissions
 from ratchet.project import Project
-from ratchet.records import JUDGED, Outcome
+from ratchet.records import COMPLETED, Outcome
 from ratchet.repo.git import Repository
 from ratchet.runtime.branch import Version
 from ratchet.runtime.listener import Listener
@@ -142,7 +142,7 @@ class _Waiter:
                     continue
             if holder.command == "run" and holder.run:
                 row = self._through_daemon(holder)
-                if row and row.outcome in JUDGED:
+                if row and row.outcome in COMPLETED:
                     return row
                 if row:
                     if (interruptions := interruptions + 1) == _MOST_INTERRUPTIONS:

@@ -22,9 +22,9 @@ from ratchet.store.rows import ExperimentRow, RunRow, VerificationRow
 _EACH_SECONDS = 20.0
 
 
-def hold_back(runtime: Runtime) -> None:
+def reserve_for_verification(runtime: Runtime) -> None:
     """Keep the time and the money that the verification at the end of the run needs, as the run stands now."""
-    runtime.budget.hold_back(2 * sum(_least_pairs(runtime).values()))
+    runtime.budget.reserve_for_verification(2 * sum(_least_pairs(runtime).values()))
 
 
 def evaluations(settings: Settings) -> int:
@@ -38,7 +38,7 @@ def verify_gain(runtime: Runtime, *, each: bool = False, repeats: int | None = N
     found, splits_to_do = [], _least_pairs(runtime) if _has_gain(runtime) else {}
     for split in list(splits_to_do):
         effort = Effort(repeats=repeats, least=splits_to_do.pop(split))
-        runtime.budget.hold_back(2 * sum(splits_to_do.values()))
+        runtime.budget.reserve_for_verification(2 * sum(splits_to_do.values()))
         claim = _claim(runtime, keeps, split)
         found.append(store.add(compare_afresh(runtime, branch.base, branch.best, split, claim, effort)))
     steps = pairwise([branch.base, *(branch.load(row.id, row.commit) for row in keeps)] if each else [])
@@ -146,7 +146,9 @@ def _settings(project: Project, run: RunRow, listener: Listener) -> Settings:
 def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow], split: str = "validation") -> ClaimedGain:
     """Return what these keeps, which follow one another on the branch, have claimed."""
     metric = runtime.settings.value.metric
-    claim = ClaimedGain(metric.goal, runtime.ledger.noise, metric.timing or runtime.evaluator.pairing.timed)
+    claim = ClaimedGain(
+        metric.goal, runtime.ledger.noise, metric.looks_like_time or runtime.evaluator.pairing.timed
+    )
     if not keeps:
         return claim
     last, steps = (

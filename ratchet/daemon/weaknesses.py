@@ -11,7 +11,7 @@ SEED = "RATCHET_SEED"
 def note(runtime: Runtime) -> None:
     """Record the weaknesses for `status`, and say the new ones."""
     settings, level, found = runtime.settings.value, runtime.pool.value.level, {}
-    known, unsealed = runtime.journal.run.weaknesses, runtime.evaluator.unsealed
+    known, self_reported_limits = runtime.journal.run.weaknesses, runtime.evaluator.self_reported_limits
     sealed = settings.sealed or runtime.evaluator.pairing.own_clock is not None
     if not sealed:
         found["self-reported"] = (
@@ -21,8 +21,8 @@ def note(runtime: Runtime) -> None:
         found["unchecked"] = (
             "Nothing checks what `run` made, so a candidate could skip the work; a `score` step can."
         )
-    if sealed and unsealed:
-        names = ", ".join(unsealed)
+    if sealed and self_reported_limits:
+        names = ", ".join(self_reported_limits)
         found["limits"] = f"A limit rests on what `run` prints ({names}), which a candidate could forge."
     elif "limits" in known:  # it takes a measurement to tell, and the steps are frozen
         found["limits"] = known["limits"]

@@ -23,7 +23,7 @@ from ratchet.experiment.queue import Queue
 from ratchet.experiment.review import Reviewer
 from ratchet.experiment.submissions import Submissions
 from ratchet.experiment.suite import WorstLossCheck
-from ratchet.experiment.trial import Trials
+from ratchet.experiment.trial import TrialFactory
 from ratchet.experiment.tuning import IdeaTuner
 from ratchet.project import Project, RunFolder
 from ratchet.repo.files import empty
@@ -81,7 +81,7 @@ class Mode:
 
     budget: Budget | None = None  # None for a command that has no limits, and stores no allowance
     daemon: bool = False  # it calls `notify`, and finishes its work in hand on a first Ctrl-C
-    patient: bool = True  # it waits out outages, rather than reporting them
+    waits_out_outages: bool = True  # it waits out outages, rather than reporting them
     on_wait: Callable[[], None] = lambda: None  # called whenever some work begins to wait
     scratch: RunFolder | None = None  # where the records go instead of the folder of runs
 
@@ -101,9 +101,9 @@ def open_runtime(
         notifier = Notifier(lambda: settings.value.notify if mode.daemon else None, project.root, run)
         stack.enter_context(closing(notifier))
         alerts = Alerts(lambda message: lock.file.announce(needs=message), notifier, listener)
-        store = stack.enter_context(Store(database, retry=StoreRetry(alerts, control.now)))
+        store = stack.enter_context(Store(database, retry=StoreRetry(alerts, control.stop_now)))
         stack.callback(lock.rescue, store)
-        repository = stack.enter_context(Repository(project.root, control.now))
+        repository = stack.enter_context(Repository(project.root, control.stop_now))
         journal = Journal(store, run, folder, budget, listener, notifier)
         branch, ledger = Branch(repository, store, journal), Ledger(store, journal)
         scheduler = Scheduler(lambda: control.paused)
@@ -120,7 +120,7 @@ def open_runtime(
             notifier=notifier,
             alerts=alerts,
             journal=journal,
-            activities=Activities(journal, settings, control, alerts, mode.on_wait, mode.patient),
+            activities=Activities(journal, settings, control, alerts, mode.on_wait, mode.waits_out_outages),
             branch=branch,
             ledger=ledger,
             scheduler=scheduler,
@@ -141,14 +141,16 @@ def open_runtime(
 
 @contextmanager
 def open_scratch_runtime(
-    lock: RepoLock, base: str, settings: Settings, listener: Listener, *, patient: bool = True
+    lock: RepoLock, base: str, settings: Settings, listener: Listener, *, waits_out_outages: bool = True
 ) -> Iterator[Runtime]:
     """Make the services for a throwaway run from this commit. It has no branch, and leaves no record."""
     folder = RunFolder(empty(lock.project.work / "scratch"))
     run = RunRow(name="scratch", metric=settings.metric.name, goal=settings.metric.goal, base=base)
     with Store(_scratch_database(folder), create=True) as store:
         store.add_run(run, ExperimentRow(run=run.name, id=0, commit=base))
-    with open_runtime(lock, run, settings, listener, Mode(patient=patient, scratch=folder)) as runtime:
+    with open_runtime(
+        lock, run, settings, listener, Mode(waits_out_outages=waits_out_outages, scratch=folder)
+    ) as runtime:
         yield runtime
 
 
@@ -205,7 +207,7 @@ def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages]:
         DraftChooser(scheduler, committer, runtime.evaluator, settings),
         IdeaTuner(agents, scheduler, committer, runtime.evaluator, journal, runtime.budget),
         committer,
-        Trials(scheduler, committer, runtime.evaluator, branch, journal, bundler, settings),
+        TrialFactory(scheduler, committer, runtime.evaluator, branch, journal, bundler, settings),
         worst_loss,
         Reviewer(agents, bundler, journal, settings),
         Promoter(

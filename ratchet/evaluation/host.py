@@ -97,7 +97,7 @@ def _run_setup(
     """Runs `setup` in a fresh copy. It is the user's own command, so it is not confined."""
     sandboxed = SandboxedCopy(folder, Mounts(Level.NONE, mounts.checkout, mounts.links), blobs)
     with closing(sandboxed), closing(CappedLog(folder / "setup.log")) as log:
-        sandboxed.lay_out(files)
+        sandboxed.reset_to(files)
         command = settings.evaluate.setup or ""
         process = Process(
             command, settings.evaluate.env, _SETUP_SECONDS, log.write, secrets=set(os.environ), network=True

@@ -63,14 +63,14 @@ class LocalSlot:
 
     @outage_if_disk_full()
     def evaluate(self, job: Job, cancel: Cancel, shared: SharedCore | None = None) -> Result:
-        if job.keep_outputs:
+        if job.hold_outputs:
             self.discard_outputs()
         with self.space.evaluating():
             evaluation = Evaluation(self._files, job, cancel, shared)
             try:
                 with outage_if_disk_full():
-                    result = evaluation.run()
-                    if job.keep_outputs:
+                    result = evaluation.run_steps()
+                    if job.hold_outputs:
                         result = self._with_outputs(job, result)
             except Outage as outage:
                 if isinstance(outage, DiskFull) and (reason := self.space.crash_reason(outage, job.tree)):
@@ -84,11 +84,11 @@ class LocalSlot:
         """Adds the small files of `evaluate.outputs` to the result, and holds all outputs if it has a value."""
         files = outputs.written(self._files.candidate, job.settings.evaluate.outputs)
         small = outputs.small_files(files)
-        written = outputs.modes(self._files.candidate) if job.experiment == 0 else {}
+        modes = outputs.modes(self._files.candidate) if job.experiment == 0 else {}
         if result.value is not None:
             outputs.move(files, self._files.out)
             self.space.hold_outputs()
-        return replace(result, small_outputs=small, written=written)
+        return replace(result, small_outputs=small, file_modes=modes)
 
     def evaluate_together(self, jobs: Sequence[Job], cancel: Cancel) -> list[Result]:
         self._twin = twin = self._twin or self._make_twin()

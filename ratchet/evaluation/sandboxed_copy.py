@@ -60,7 +60,7 @@ class SandboxedCopy:
         self._survey: Survey | None = None
 
     @outage_if_disk_full()
-    def lay_out(self, files: Listing, survey: Survey | None = None) -> None:
+    def reset_to(self, files: Listing, survey: Survey | None = None) -> None:
         """Makes the copy hold exactly these files, apart from those that a link provides."""
         if self._links:
             folders = tuple(f"{name}/" for name in self._links)
@@ -90,7 +90,7 @@ class SandboxedCopy:
     def survey(self) -> Survey:
         """Finds what commands have changed in the copy.
 
-        The answer is reused until the next `run` or `lay_out`, so it misses writes made in any other way.
+        The answer is reused until the next `run` or `reset_to`, so it misses writes made in any other way.
         """
         self._survey = self._survey or self.copy.survey()
         return self._survey
@@ -103,7 +103,7 @@ class SandboxedCopy:
         return [self._tmp, *(root / name for name in (*survey.extra, *changed))]
 
     def remove_leftovers(self) -> None:
-        """Frees their space now. The next `lay_out` puts back the files that were changed."""
+        """Frees their space now. The next `reset_to` puts back the files that were changed."""
         for path in self.leftovers():
             remove(path)
 

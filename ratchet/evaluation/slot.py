@@ -12,7 +12,7 @@ from ratchet.records import Curves, Failure, Usage
 from ratchet.repo.files import Listing
 from ratchet.sandbox import Level
 
-OUTAGES = 5  # after this many in a row, the daemon checks whether the candidate itself causes them
+MAX_OUTAGE_WAITS = 5  # after this many in a row, the daemon checks whether the candidate itself causes them
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,15 @@ class Job:
     split: str = "validation"
     checks: bool = False  # whether to run `evaluate.checks`
     measure: bool = True  # whether to run `run` and `score`
-    keep_outputs: bool = False  # whether to hold $RATCHET_OUT and `evaluate.outputs`, for `save_outputs`
+    hold_outputs: bool = False  # whether to hold $RATCHET_OUT and `evaluate.outputs`, for `save_outputs`
     watch: bool = False  # whether to sample what `run` does, for `Result.usage`
     # True if the steps print `cpu_seconds`, False if ratchet measures it, and None for the baseline, to find out.
     prints_cpu: bool | None = None
     profile: bool = False  # whether to run `evaluate.profile`, whose output is then the whole log
     units: Mapping[str, str] = field(default_factory=dict)  # by name, the units that the limits are in
-    reads_last: bool = False  # whether an ambiguous name is read at its last value, and not refused
+    use_last_if_ambiguous: bool = (
+        False  # whether a name that several numbers have is read as the last of them
+    )
 
 
 @dataclass(frozen=True)
@@ -46,18 +48,20 @@ class Result:
     source: str = ""  # the line or the path that the value came from
     members: Mapping[str, float] = field(default_factory=dict)  # of a suite, in `unit`
     units: Mapping[str, str] = field(default_factory=dict)  # of the numbers that have limits, as printed
-    doubt: str = ""  # why the name is ambiguous, if it was read all the same
+    ambiguity: str = ""  # why the metric's name fits several numbers, if the last of them was used
     numbers: Mapping[str, float] = field(default_factory=dict)  # all that were read, beside the metric
     curves: Curves = field(default_factory=dict)  # of what `run` and `score` printed
     seconds: float = 0.0  # of all steps together
     usd: float = 0.0
-    rewritten: tuple[str, ...] = ()  # files that a step changed although they are not editable
+    changed_fixed_files: tuple[str, ...] = ()  # files that a step changed although they are not editable
     log: str = ""
-    unsealed: tuple[str, ...] = ()  # names in `metric.limits` whose numbers the candidate's own code reported
+    self_reported_limits: tuple[
+        str, ...
+    ] = ()  # names in `metric.limits` whose numbers the candidate's own code reported
     small_outputs: Mapping[str, bytes] = field(default_factory=dict)  # of `evaluate.outputs`, by path
-    written: Mapping[str, int] = field(default_factory=dict)  # modes of the files that a baseline wrote
+    file_modes: Mapping[str, int] = field(default_factory=dict)  # of the files that a baseline wrote, by path
     usage: Usage | None = None
-    prints_cpu: bool = False
+    prints_cpu: bool = False  # the steps print `cpu_seconds`, so ratchet does not measure it
 
 
 class Slot(Protocol):
@@ -86,13 +90,13 @@ class Slot(Protocol):
         """
 
     def save_outputs(self, folder: Path) -> None:
-        """Moves to `folder` what the last job with `keep_outputs` left in $RATCHET_OUT and `evaluate.outputs`.
+        """Moves to `folder` what the last job with `hold_outputs` left in $RATCHET_OUT and `evaluate.outputs`.
 
         Raises Outage if the disk is full, and may then be called again.
         """
 
     def discard_outputs(self) -> None:
-        """Deletes those outputs now. Otherwise they stay until the next job with `keep_outputs`."""
+        """Deletes those outputs now. Otherwise they stay until the next job with `hold_outputs`."""
 
     def close(self) -> None: ...
 

@@ -24,7 +24,7 @@ _shared_lock = threading.Lock()  # for `_open_spaces`, and for moving or removin
 class SlotSpace:
     """Removes a candidate's files after each evaluation, and caches when the disk runs low.
 
-    Held outputs are what the last job with `keep_outputs` left in $RATCHET_OUT. They wait in the folder
+    Held outputs are what the last job with `hold_outputs` left in $RATCHET_OUT. They wait in the folder
     `held` until the daemon has judged that candidate. "Room" is the free space plus all held outputs.
     """
 
@@ -137,7 +137,7 @@ class SlotSpace:
         with suppress(DiskFull):
             self._files.scorer.remove_leftovers()
             if self._files.builds.clear():
-                self._files.candidate.lay_out({})
+                self._files.candidate.reset_to({})
 
     def _on_this_disk(self) -> list["SlotSpace"]:
         with _shared_lock:

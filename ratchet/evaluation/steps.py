@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ratchet.cancel import Cancel
-from ratchet.config import CPU_SECONDS, OWN_METRICS, WALL_SECONDS, names_time, within
+from ratchet.config import CPU_SECONDS, OWN_METRICS, WALL_SECONDS, meets_limit, names_time
 from ratchet.errors import Outage
 from ratchet.evaluation.builds import BuildCache
 from ratchet.evaluation.curves import CurveReader
@@ -49,7 +49,7 @@ class StepRanOutOfSpace(DiskFull):
 
 
 class _CandidateFailed(Exception):
-    """Ends an evaluation early. `Evaluation.run` turns it into a result with a failure."""
+    """Ends an evaluation early. `Evaluation.run_steps` turns it into a result with a failure."""
 
     def __init__(self, outcome: Outcome, reason: str, *, repairable: bool = True) -> None:
         self.outcome, self.reason, self.repairable = outcome, reason, repairable
@@ -67,15 +67,15 @@ class Evaluation:
         self._log = CappedLog(slot.log, LOG_LIMIT)
         self.usd = 0.0  # what the steps have reported as their cost so far
         self._seconds = 0.0
-        self._rewritten: set[str] = set()
+        self._changed_fixed_files: set[str] = set()
         self._numbers: dict[str, float] = {}
         self._readings_with_limits: dict[str, Reading] = {}
-        self._doubt = ""
-        self._unsealed: tuple[str, ...] = ()
+        self._ambiguity = ""
+        self._self_reported_limits: tuple[str, ...] = ()
         self._output_tail = b""  # of the latest step
         self._curves: CurveReader | None = None  # once `run` has begun
 
-    def run(self) -> Result:
+    def run_steps(self) -> Result:
         """Returns the measurement or the candidate's failure. Raises Outage for any other failure."""
         with closing(self._log):
             try:
@@ -98,14 +98,14 @@ class Evaluation:
             source=reading.source if reading else "",
             members=reading.members if reading else {},
             units={name: each.unit for name, each in self._readings_with_limits.items()},
-            doubt=self._doubt,
+            ambiguity=self._ambiguity,
             numbers=self._numbers,
             curves=self._curves.curves() if self._curves else {},
             seconds=self._seconds,
             usd=self.usd,
-            rewritten=tuple(sorted(self._rewritten - {self._metric.file})),
+            changed_fixed_files=tuple(sorted(self._changed_fixed_files - {self._metric.file})),
             log=self._log.text(),
-            unsealed=self._unsealed,
+            self_reported_limits=self._self_reported_limits,
             usage=self._usage,
             prints_cpu=self._prints_cpu,
         )
@@ -130,7 +130,7 @@ class Evaluation:
                     built = slot.builds.add(job.tree, start, slot.candidate, slot.candidate.survey())
             except DiskFull as error:
                 raise StepRanOutOfSpace("the disk had no room to store what `build` made") from error
-        self._note_rewritten(built.survey)
+        self._note_changed_fixed_files(built.survey)
         return {**built.sources, **built.outputs}
 
     def _measure(self, files: Listing) -> Reading:
@@ -157,7 +157,7 @@ class Evaluation:
             if self._steps.score and reader is not readers[0]:
                 sealed |= limited.keys()
         self._numbers |= built_in
-        self._unsealed = tuple(name for name in self._metric.limits if name not in sealed)
+        self._self_reported_limits = tuple(name for name in self._metric.limits if name not in sealed)
         try:
             name = self._metric.name
             reading = Reading(built_in[name], "") if name in built_in else self._read(readers[-1], name)
@@ -184,9 +184,9 @@ class Evaluation:
         try:
             return reader.read(name)
         except Ambiguous as ambiguous:
-            if not (self._job.reads_last and ambiguous.last):
+            if not (self._job.use_last_if_ambiguous and ambiguous.last):
                 raise
-            self._doubt = str(ambiguous)
+            self._ambiguity = str(ambiguous)
             return ambiguous.last.read(name)
 
     def _read_numbers_with_limits(self, reader: MetricReader) -> dict[str, Reading]:
@@ -208,7 +208,7 @@ class Evaluation:
                 Outcome.REJECTED, f"$RATCHET_OUT/{unsafe} is not a plain file", repairable=False
             )
         # It is surveyed afresh, since an unconfined `run` could have written to it.
-        slot.scorer.lay_out(slot.host.fixed, slot.scorer.copy.survey())
+        slot.scorer.reset_to(slot.host.fixed, slot.scorer.copy.survey())
         if self._metric.file:
             for path in self._metric_files(slot.scorer, self._metric.file):
                 remove(path)
@@ -229,22 +229,24 @@ class Evaluation:
     ) -> tuple[Finished, MetricReader]:
         """Runs a step on a clean copy of `files`. `outcome` is what its failure makes of the experiment."""
         slot = self._slot
-        slot.candidate.lay_out(files)
+        slot.candidate.reset_to(files)
         empty(slot.out)
         try:
             return self._step(name, command, slot.candidate, outcome)
         finally:
-            self._note_rewritten(slot.candidate.survey())
+            self._note_changed_fixed_files(slot.candidate.survey())
 
-    def _note_rewritten(self, survey: Survey) -> None:
+    def _note_changed_fixed_files(self, survey: Survey) -> None:
         """Notes the files that a step changed although they are not editable.
 
         Candidates may change what the baseline changes. So a change of mode gets an entry of its own, or a
         baseline's `chmod +x` would let them edit that file.
         """
         fixed, written = self._slot.host.fixed, set(survey.written)
-        self._rewritten.update(path for path in written if path in fixed)
-        self._rewritten.update(f"the mode of {p}" for p in survey.altered if p in fixed and p not in written)
+        self._changed_fixed_files.update(path for path in written if path in fixed)
+        self._changed_fixed_files.update(
+            f"the mode of {p}" for p in survey.altered if p in fixed and p not in written
+        )
 
     def _step(
         self, name: str, command: str, sandboxed: SandboxedCopy, outcome: Outcome
@@ -338,7 +340,7 @@ class Evaluation:
                 reason = f"the unit of {name} changed from {unit or 'none'} to {reading.unit or 'none'}"
                 raise _CandidateFailed(Outcome.CRASHED, reason)
             self._numbers[name] = value
-            if not within(value, limit):
+            if not meets_limit(value, limit):
                 reason = f"{name} was {number(value)}, and its limit is {limit.strip()}"
                 raise _CandidateFailed(Outcome.REJECTED, reason, repairable=False)
 

@@ -122,7 +122,7 @@ def _lacks_an_undo(keeps: list[Piece], in_head: Callable[[str], File | None]) ->
 def _effect(change: Change, read: Callable[[str], File | None]) -> Change | None:
     """Return what a change would do to other files, or None if it conflicts with them."""
     try:
-        return changes.carry(change, read)
+        return changes.rebase(change, read)
     except changes.Conflict:
         return None
 
@@ -132,7 +132,7 @@ def _carry(repository: Repository, files: Listing, keeps: list[Piece]) -> list[P
     carried: list[Piece] = []
     for keep in keeps:
         try:
-            change = changes.carry(keep.change, lambda path: repository.read(files.get(path)))  # noqa: B023
+            change = changes.rebase(keep.change, lambda path: repository.read(files.get(path)))  # noqa: B023
             files = changed(files, change)
             for new in (edit.path for edit in change if not edit.before):
                 if any(path != new and (below(path, (new,)) or below(new, (path,))) for path in files):

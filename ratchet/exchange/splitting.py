@@ -33,7 +33,7 @@ def without_undone(keeps: list[Piece]) -> list[Piece]:
     for keep in keeps:
         if keep.row.id not in undone and keep.row.undoes not in undone:
             try:
-                rest.append(Piece(keep.row, changes.carry(keep.change, files.__getitem__)))
+                rest.append(Piece(keep.row, changes.rebase(keep.change, files.__getitem__)))
             except changes.Conflict:
                 return keeps
             files |= {edit.path: edit.after for edit in rest[-1].change}

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ratchet.agents.base import AgentContext, Record, Workspace
 from ratchet.cancel import Cancel
-from ratchet.changes import carry_or_replace
+from ratchet.changes import rebase_or_replace
 from ratchet.config import Settings
 from ratchet.experiment.briefs import Briefs, Instructions
 from ratchet.records import Brief, Call, Change, Event, Turn
@@ -31,6 +31,8 @@ _TURN_TEXT = 200_000
 
 @dataclass(frozen=True)
 class Agents:
+    """Runs the team's methods for an experiment: with a brief and a context, timed, and again after an outage."""
+
     instructions: Current[Instructions]
     briefs: Briefs
     settings: Current[Settings]
@@ -53,7 +55,7 @@ class Agents:
         work: Callable[[Brief, AgentContext], T],
         brief: Brief | None = None,
     ) -> T:
-        """Run a piece of the team's work in copies of `parent`. Without a `brief`, each attempt gets a fresh one."""
+        """Run `work`, whose agents edit copies of `parent`. Without a `brief`, a new one is made after each outage."""
         context = self.context(activity, parent)
         with activity.timed():
             return activity.retry(lambda: work(brief or self.briefs.brief(activity.experiment), context))
@@ -84,7 +86,7 @@ class _Context:
 
     def change_of(self, experiment: int) -> Change:
         files, read = self.parent.commit.files, self.agents.pool.value.repository.read
-        return carry_or_replace(self.record_folder.change(experiment), lambda path: read(files.get(path)))[0]
+        return rebase_or_replace(self.record_folder.change(experiment), lambda path: read(files.get(path)))[0]
 
     def workspace(self, start: Change = ()) -> AbstractContextManager[Workspace]:
         agents, with_git = self.agents, self.agents.instructions.value.choice.kind == "command"

@@ -41,7 +41,7 @@ class DraftChooser:
                 activity.show(f"measuring attempt {index + 1} of {len(drafts)}")
                 with suppress(Outage):
                     value = self.evaluator.measure(
-                        activity, slot, candidate.version, Purpose.CHOICE, checks=True
+                        activity, slot, candidate.version, Purpose.BEST_OF, checks=True
                     )
                     if not isinstance(value, Failure):
                         values[index] = value

@@ -48,7 +48,7 @@ class Briefs:
     def brief(self, experiment: int) -> Brief:
         """Return all that is known now, for the agents that work on this experiment."""
         run, folder, history = self.journal.run, self.journal.folder, self.history
-        parent = self.near_misses.starting_point()
+        parent = self.near_misses.refresh_starting_point()
         in_guess = self.journal.run.near_misses if parent is not self.branch.best else []
         others = history.others(experiment)
         keeps = history.in_the_code(others, in_guess)
@@ -72,7 +72,7 @@ class Briefs:
             baseline=history.baseline,
             parent_value=parent_value,
             noise=noise,
-            keeps=keeps,
+            applied=keeps,
             recent=tuple(one for one in others if one.id not in in_the_code),
             earlier=history.earlier,
             since_parent_changed=since_parent_changed,

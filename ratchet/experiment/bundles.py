@@ -15,34 +15,43 @@ from ratchet.text import one_line
 
 @dataclass(frozen=True)
 class Bundle:
+    """Several near misses as one change to the best."""
+
     proposal: Proposal
-    parts: list[int]
+    parts: list[int]  # the ids of those near misses
     parent: Version
 
 
 @dataclass(frozen=True)
 class Bundler:
+    """Makes bundles of the near misses that wait."""
+
     store: Store
     journal: Journal
     near_misses: NearMisses
 
-    def due(self, best: Version, schedule: ProofSchedule) -> Bundle | None:
-        """Return a bundle if it is time to prove the near misses. They stay in line until it is judged."""
+    def build_if_due(self, best: Version, schedule: ProofSchedule) -> Bundle | None:
+        """Return a bundle of the near misses if it is time to prove them. Those that do not fit in it are dropped."""
         # A bundle that is being proven, or a near miss that is being reviewed, may yet change what waits.
-        unsettled = (row.parts or row.id in self.journal.run.near_misses for row in self.journal.unfinished())
+        unsettled = (
+            row.is_bundle or row.id in self.journal.run.near_misses for row in self.journal.unfinished()
+        )
         if not schedule.bundle_due or any(unsettled):
             return None
         waiting = self.near_misses.waiting()
         bundle = self.combine(waiting, best)
         self.near_misses.drop({miss.id for miss in waiting} - set(bundle.parts))
-        return bundle if len(bundle.parts) > (1 if schedule.cheap_pairs and len(waiting) > 1 else 0) else None
+        # Where measuring is cheap, one part that is left of several has had a whole trial of its own already.
+        min_parts = 2 if schedule.measuring_is_cheap and len(waiting) > 1 else 1
+        return bundle if len(bundle.parts) >= min_parts else None
 
     def combine(self, parts: Sequence[ExperimentRow], onto: Version) -> Bundle:
         """Apply the parts' changes to a version.
 
-        Of two independent parts that conflict, the one with more gain stays. Others keep their order.
+        If all were made on the branch, the larger gain stays where two conflict. Parts that were made on the guess
+        build on one another, and keep their order.
         """
-        if independent := self.are_independent(parts):
+        if independent := self.all_made_on_branch(parts):
             parts = sorted(parts, key=lambda part: -(part.gain or 0.0))
         whole, fitting = self.near_misses.combine(parts, onto)
         if independent:
@@ -51,7 +60,7 @@ class Bundler:
         title = one_line(f"Bundle the near misses {', '.join(map(str, ids))}: {hypotheses}", 200)
         return Bundle(Proposal(title, whole, Route.BUNDLE), ids, onto)
 
-    def are_independent(self, parts: Sequence[ExperimentRow]) -> bool:
+    def all_made_on_branch(self, parts: Sequence[ExperimentRow]) -> bool:
         """Check whether each part was made on the base or a keep, and so needs none of the others."""
         parents = (self.store.experiment_with_commit(part.run, part.parent or "") for part in parts)
         return all(row and row.outcome in (Outcome.KEPT, Outcome.BASELINE) for row in parents)

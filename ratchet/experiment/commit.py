@@ -1,4 +1,4 @@
-"""Turns a change into a commit, passes it through the gates, and rebases it onto a newer best."""
+"""Turns a change into a commit, passes it through the gates, and rebases it onto a newer parent."""
 
 import threading
 from collections.abc import Sequence
@@ -26,6 +26,8 @@ _FILES_NOTED = 20
 
 @dataclass(frozen=True)
 class Committer:
+    """Makes every commit of an experiment, and stores the latest in its row."""
+
     repository: Repository
     store: Store
     journal: Journal
@@ -33,7 +35,7 @@ class Committer:
     pool: CurrentPool
     submissions: Submissions
     # Of two equal changes that arrive at once, this lets the first pass before the second is seen.
-    _gating: threading.Lock = field(default_factory=threading.Lock)
+    _gate_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def commit_and_gate(self, activity: Activity, draft: Draft) -> Candidate | Failed:
         """Commit the change, whatever it is, so that every attempt has a ref. Then apply the gates."""
@@ -44,14 +46,14 @@ class Committer:
         )
         hypothesis = one_line(proposal.hypothesis) or "(no hypothesis)"
         version = self._write_commit(activity, draft.parent, stored, [hypothesis])
-        with self._gating:
-            self._note_in_row(
+        with self._gate_lock:
+            self._store_commit_in_row(
                 draft.parent,
                 version,
                 hypothesis=hypothesis,
                 route=proposal.route,
                 epoch=self.journal.run.epoch,
-                tuning=dict(proposal.tuning),
+                tuning=dict(proposal.tuner_data),
                 files=[plain(edit.path) for edit in stored[:_FILES_NOTED]],
                 note=proposal.note,
                 builds_on=proposal.builds_on,
@@ -59,7 +61,7 @@ class Committer:
             if too_large:
                 limit = f"{CHANGE_FILES} files or {CHANGE_BYTES >> 20} MB"
                 return _rejected(f"the change is over the limit of {limit}, and was not stored")
-            return self._refusal(proposal, version) or Candidate(proposal, draft.parent, version)
+            return self._apply_gates(proposal, version) or Candidate(proposal, draft.parent, version)
 
     def rebase(
         self, activity: Activity, candidate: Candidate, onto: Version
@@ -75,19 +77,19 @@ class Committer:
             return self.commit_and_gate(activity, draft)
         proposal = candidate.proposal
         try:
-            change = self.change_on(proposal.change, onto)
+            change = self.rebased_change(proposal.change, onto)
         except changes.Conflict:
             return Conflicted(candidate)
         # A tuner's hypothesis names each value that it sets, and is untrue if `onto` already has one of them.
-        if "set" in proposal.tuning and changes.size(change) < changes.size(proposal.change):
+        if proposal.made_by_tuner and changes.size(change) < changes.size(proposal.change):
             return Conflicted(candidate)
         return self.commit_and_gate(activity, Draft(replace(proposal, change=change), onto))
 
-    def change_on(self, change: Change, onto: Version) -> Change:
+    def rebased_change(self, change: Change, onto: Version) -> Change:
         """Return the same edits as a change to another version. Raises Conflict if they do not fit it."""
-        return changes.carry(change, lambda path: self.repository.read(onto.commit.files.get(path)))
+        return changes.rebase(change, lambda path: self.repository.read(onto.commit.files.get(path)))
 
-    def commit(
+    def commit_without_gates(
         self,
         activity: Activity,
         parent: Version,
@@ -98,7 +100,7 @@ class Committer:
         """Commit a change that has passed the gates before, and make that the experiment's commit."""
         hypothesis = self.journal.row(activity.experiment).hypothesis
         version = self._write_commit(activity, parent, change, [hypothesis, *body], trailers)
-        self._note_in_row(parent, version)
+        self._store_commit_in_row(parent, version)
         return version
 
     def _write_commit(
@@ -118,38 +120,40 @@ class Committer:
         made = activity.retry(lambda: self.repository.commit(parent.commit, change, message, ref, *replaced))
         return Version(row.id, made)
 
-    def _note_in_row(self, parent: Version, version: Version, **fields: Any) -> None:
+    def _store_commit_in_row(self, parent: Version, version: Version, **fields: Any) -> None:
         made = version.commit
         self.journal.update(
             version.experiment, commit=made.sha, tree=made.tree, parent=parent.commit.sha, **fields
         )
 
-    def _refusal(self, proposal: Proposal, version: Version) -> Failed | None:
-        """Apply the gates: the checks that reject a change without measuring it."""
+    def _apply_gates(self, proposal: Proposal, version: Version) -> Failed | None:
+        """Apply the gates, which reject a change without measuring it. Returns None if it passes them all."""
         change, settings = proposal.change, self.settings.value
         if reason := self.pool.value.layout.scope.violation(change) or proposal.objection:
             return _rejected(reason)
         if not change:
-            return _rejected("; ".join(("the change is empty", *proposal.doubts[:1])), nothing_new=True)
-        if reason := self._repetition(proposal, version):
+            return _rejected(
+                "; ".join(filter(None, ("the change is empty", proposal.why_empty))), nothing_new=True
+            )
+        if reason := self._find_repeat(proposal, version):
             return _rejected(reason, nothing_new=True)
-        if path := gates.edit_outside_blocks(change):
+        if path := gates.find_edit_outside_blocks(change):
             return _rejected(f"it changes {path} outside its EVOLVE-BLOCK markers")
         if gates.seed_only(change):
             return _rejected("it changes only a seed, which is luck and no improvement")
-        if not settings.sealed and (line := gates.changes_metric_report(change, settings.metric)):
+        if not settings.sealed and (line := gates.find_metric_report_edit(change, settings.metric)):
             return _rejected(f"it changes {line}, which reports the metric")
         return None
 
-    def _repetition(self, proposal: Proposal, version: Version) -> str | None:
-        """Say which experiment this one repeats, unless a person has asked for just that."""
+    def _find_repeat(self, proposal: Proposal, version: Version) -> str | None:
+        """Return a reason to reject it if another experiment had the same tree, unless a person asked for that."""
         row = self.journal.row(version.experiment)
         for other in self.store.experiments_with_tree(row.run, version.commit.tree):
             if other.id == row.id or other.outcome == Outcome.INTERRUPTED or other.nothing_new:
                 continue
-            if row.parts or (other.epoch != row.epoch and other.outcome in NOT_KEPT):
+            if row.is_bundle or (other.epoch != row.epoch and other.outcome in NOT_KEPT):
                 continue  # a bundle proves what its parts tried, and other conditions may give another result
-            if (row.retries or row.undoes) and other.finished_at:
+            if row.is_retry_or_undo and other.finished_at:
                 continue
             reason = f"it repeats experiment {other.id} ({other.outcome}: {other.hypothesis})"
             if proposal.route is Route.PERSON and other.id and other.finished_at and not other.undoes:

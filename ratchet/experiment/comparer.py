@@ -15,22 +15,29 @@ class Comparer:
 
     def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
         self.tree: str | None = None  # the one that is being measured
-        self.may_stop_early = True  # whether to stop measuring a promising candidate once the best has moved
+        self.stop_if_parent_is_stale = (
+            True  # whether to stop measuring a candidate that is ahead, once its parent is not the best
+        )
         self._measurer, self._scheduler = measurer, scheduler
         self._activity, self._branch = measurer.activity, measurer.branch
         self._ledger = measurer.evaluator.ledger
         self._timing_trial = TimingTrial(measurer, scheduler)
         self._checks_have_run = False
 
+    @property
+    def has_begun(self) -> bool:
+        """Check whether any tree of this experiment has been taken up for measuring."""
+        return self.tree is not None
+
     def switch_to(self, candidate: Candidate, *, forget_earlier_values: bool = False) -> None:
         """Make the candidate's tree the one that is being measured, unless it is that already."""
         if candidate.version.commit.tree != self.tree:
-            self.discard_values()
+            self.forget_current_tree()
             self.tree, self._checks_have_run = candidate.version.commit.tree, False
             if forget_earlier_values:
                 self._ledger.forget(self.tree)
 
-    def discard_values(self) -> None:
+    def forget_current_tree(self) -> None:
         """Have the judge forget the tree that was being measured, unless something else still needs its values."""
         self._measurer.near_misses.forget_values(self.tree, released_by=self._activity.experiment)
 
@@ -42,7 +49,7 @@ class Comparer:
     def drift_check_due(self, incumbent: Version, slot: Slot, rule: Rule) -> bool:
         """Check whether old values of the incumbent are about to be used, and may be out of date."""
         with self._ledger.evidence() as evidence:
-            uses_old_values = rule.looks_first or rule.greedy or evidence.noise.exact
+            uses_old_values = rule.starts_with_first_look or rule.greedy or evidence.noise.exact
             due = evidence.drift_check_due(incumbent.commit.tree, slot.name)
         return uses_old_values and due and not self._timing_trial.applies()
 
@@ -57,10 +64,10 @@ class Comparer:
                 slot,
                 rule,
                 measure_alone=lambda: self.measure(candidate, slot),
-                may_stop_early=self.may_stop_early,
+                stop_if_parent_is_stale=self.stop_if_parent_is_stale,
             )
         with self._ledger.evidence() as evidence:
-            since = evidence.tick
+            since = evidence.last_serial
         while True:
             with self._ledger.evidence() as evidence:
                 verdict = evidence.judge(
@@ -69,7 +76,7 @@ class Comparer:
             if comparison := self._final_comparison(candidate, verdict):
                 return comparison
             if verdict.gain:
-                self._scheduler.note_gain(self._activity, verdict.gain.amount)
+                self._scheduler.reserve_place_for_keep(self._activity, verdict.gain.amount)
             if verdict.action is Action.MEASURE_INCUMBENT:
                 self._measurer.measure_incumbent(incumbent, slot, Purpose.INCUMBENT, verdict.seed)
             elif failure := self.measure(candidate, slot, verdict.seed):
@@ -82,7 +89,9 @@ class Comparer:
         decided = verdict.action in (Action.KEEP, Action.DISCARD)
         # A candidate whose parent is an older best, or the guess, cannot be kept by this trial however long it is.
         ahead_but_parent_is_not_best = candidate.parent is not self._branch.best and verdict.gain.amount > 0
-        if not decided and not (ahead_but_parent_is_not_best and self.may_stop_early):
+        if not decided and not (ahead_but_parent_is_not_best and self.stop_if_parent_is_stale):
             return None
-        wins, proven = verdict.action is not Action.DISCARD, verdict.action is Action.KEEP
-        return Comparison(verdict.value, verdict.gain, wins, proven, verdict.near_miss)
+        passed = verdict.action is not Action.DISCARD
+        return Comparison(
+            verdict.value, verdict.gain, passed, cut_short=not decided, near_miss=verdict.near_miss
+        )

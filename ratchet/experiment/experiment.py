@@ -13,37 +13,37 @@ from ratchet.experiment.queue import QueueItem
 from ratchet.experiment.results import (
     Candidate,
     Conflicted,
+    Discarded,
     Draft,
+    DraftResult,
     Failed,
     Kept,
-    Lost,
     NeedsApproval,
-    Result,
     Vetoed,
     Won,
 )
 from ratchet.experiment.review import Reviewer
 from ratchet.experiment.suite import WorstLossCheck
-from ratchet.experiment.trial import Trials
+from ratchet.experiment.trial import TrialFactory
 from ratchet.experiment.tuning import IdeaTuner
 from ratchet.records import Failure, Outcome, Route
 from ratchet.runtime.activity import Activities, Activity
 from ratchet.runtime.current import Current
 from ratchet.runtime.journal import Journal
 
-_MOST_REDOS = 5
+_MAX_REDOS = 5
 
 
 @dataclass(frozen=True)
 class Stages:
-    """The stages that every experiment goes through, in order. They hold no state of any one experiment."""
+    """The services that do an experiment's work, in the order of their use. All experiments share them."""
 
     proposer: Proposer
-    chooser: DraftChooser
-    idea_tuner: IdeaTuner
+    chooser: DraftChooser  # only with `team.best_of`: measures several drafts, and picks one
+    idea_tuner: IdeaTuner  # only if the agent asks: measures other values for the draft's constants
     committer: Committer
-    trials: Trials
-    worst_loss: WorstLossCheck
+    trials: TrialFactory
+    worst_loss: WorstLossCheck  # only for a suite: applies the setting `metric.worst_loss`
     reviewer: Reviewer
     promoter: Promoter
 
@@ -60,7 +60,7 @@ class Experiment:
         activities: Activities,
         on_proposed: Callable[[], None],
     ) -> None:
-        self.id, self.cancel = item.id, Cancel(activities.control.now)
+        self.id, self.cancel = item.id, Cancel(activities.control.stop_now)
         self.proposing = True  # it has no change yet
         self.kept = False
         self.may_repair = True  # the loop turns this off when the run is ending
@@ -76,9 +76,9 @@ class Experiment:
         return self._activity is not None and self._activity.held_up
 
     @property
-    def has_had_slot(self) -> bool:
-        """Check whether it has had a slot for its trial."""
-        return self._activity is not None and self._activity.had_slot
+    def trial_has_begun(self) -> bool:
+        """Check whether its trial has begun."""
+        return self._activity is not None and self._activity.trial_has_begun
 
     def run(self) -> None:
         """Try the change, and any repair or redo of it, until the experiment is finished or parked.
@@ -88,14 +88,14 @@ class Experiment:
         with self._activities.start(self.id, self.cancel) as activity:
             self._activity = activity
             activity.urgent = self._journal.row(self.id).route == Route.PERSON
-            step: Draft | Result = self._propose(activity)
-            while isinstance(step, Draft):
-                result = self._attempt(activity, step)
-                step = self._another_draft(activity, result) or result
-            self._record(step)
+            draft = self._propose(activity)
+            result = draft if isinstance(draft, NeedsApproval) else self._try_draft(activity, draft)
+            while revised := self._redo_or_repair(activity, result):
+                result = self._try_draft(activity, revised)
+            self._finish_or_park(result)
 
     def _propose(self, activity: Activity) -> Draft | NeedsApproval:
-        """Get the experiment's first change. Of several attempts at it, the one that measures best is taken."""
+        """Get the experiment's first change. Of several drafts, the one that measures best is taken."""
         drafts = self._stages.proposer.propose(activity, self._item)
         self.proposing = False
         self._on_proposed()
@@ -103,7 +103,7 @@ class Experiment:
             return drafts
         return self._stages.idea_tuner.tune(activity, self._stages.chooser.choose(activity, drafts))
 
-    def _attempt(self, activity: Activity, draft: Draft) -> Result:
+    def _try_draft(self, activity: Activity, draft: Draft) -> DraftResult:
         """Take one draft as far as it gets: commit and gates, trial, review, and onto the branch."""
         stages = self._stages
         candidate = stages.committer.commit_and_gate(activity, draft)
@@ -112,22 +112,17 @@ class Experiment:
         if draft.needs_approval:  # only now, since nobody need approve what the gates refuse
             return NeedsApproval(draft.assumptions, draft.proposal.doubts)
 
-        reviewed = stages.reviewer.wants(candidate)
+        needs_review = stages.reviewer.needs_review(candidate)
         with stages.trials.open(activity) as trial:
-            result = stages.worst_loss.check(self.id, trial.run(candidate, review_follows=reviewed))
-            if not (
-                isinstance(result, Won)
-                or (isinstance(result, Lost) and result.comparison.is_suspicious_near_miss)
-            ):
-                return result
-            if reviewed and (objection := stages.reviewer.objection(activity, result)):
-                return Vetoed(objection, result.comparison)
+            result = stages.worst_loss.check(self.id, trial.run(candidate, review_follows=needs_review))
+            if needs_review and (veto := stages.reviewer.review(activity, result)):
+                return veto
             return stages.promoter.promote(activity, trial, result) if isinstance(result, Won) else result
 
-    def _another_draft(self, activity: Activity, result: Result) -> Draft | None:
+    def _redo_or_repair(self, activity: Activity, result: DraftResult) -> Draft | None:
         """Have a change redone after a conflict, or repaired after a failure. Returns None if it stays as it is."""
         proposer = self._stages.proposer
-        if isinstance(result, Conflicted) and self._redos < _MOST_REDOS:
+        if isinstance(result, Conflicted) and self._redos < _MAX_REDOS:
             self._redos += 1
             return proposer.redo(activity, result.candidate)
         if isinstance(result, Failed) and result.failure.repairable and result.candidate and self.may_repair:
@@ -135,36 +130,36 @@ class Experiment:
             return proposer.repair(activity, result.candidate, self._failures)
         return None
 
-    def _record(self, result: Result) -> None:
+    def _finish_or_park(self, result: DraftResult) -> None:
         """Write the experiment's outcome, or park it until a person answers."""
         journal, id = self._journal, self.id
         match result:
             case Kept():
                 self.kept = True  # its row was finished as the branch took it
-            case Lost(comparison, _, keep_parts_queued):
+            case Discarded(comparison, _, parts_stay_waiting):
                 reason = comparison.explain(self._settings.value.metric)
                 journal.finish(
                     id,
                     Outcome.DISCARDED,
                     reason,
                     near_miss=comparison.near_miss,
-                    keep_parts_queued=keep_parts_queued,
+                    parts_stay_waiting=parts_stay_waiting,
                     **comparison.row_fields(),
                 )
             case Vetoed(objection, comparison):
                 journal.finish(id, Outcome.REJECTED, objection, **comparison.row_fields())
-            case Failed(failure, _, nothing_new, keep_parts_queued):
-                self._activities.control.check_folder()
+            case Failed(failure, _, nothing_new, parts_stay_waiting):
+                self._activities.control.raise_if_folder_lost()
                 journal.finish(
                     id,
                     failure.outcome,
                     failure.reason,
                     nothing_new=nothing_new,
-                    keep_parts_queued=keep_parts_queued,
+                    parts_stay_waiting=parts_stay_waiting,
                 )
             case Conflicted():
                 reason = (
-                    f"the best moved {_MOST_REDOS} times while it was being redone, and conflicted each time"
+                    f"the best moved {_MAX_REDOS} times while it was being redone, and conflicted each time"
                 )
                 journal.finish(id, Outcome.REJECTED, reason)
             case NeedsApproval(assumptions, questions):

@@ -35,7 +35,10 @@ class TrialMeasurer:
     def measure_candidate(
         self, candidate: Candidate, slot: Slot, seed: int | None, *, checks: bool
     ) -> Failure | None:
-        """Measure the candidate once, on `seed` or a new one. Returns a failure only if it is its own."""
+        """Measure the candidate on `seed` or a new one. Returns its failure, or None once the judge has a value.
+
+        If its parent fails too, the candidate is not blamed, and is measured again.
+        """
         ledger, retries, parent_works = self.evaluator.ledger, 0, False
         requested_seed = seed  # the judge asks only for a seed on which the parent has worked
         while True:
@@ -47,16 +50,23 @@ class TrialMeasurer:
             except Outage as outage:
                 if parent_works:
                     return Failure(Outcome.CRASHED, f"{outage} every time, while the best works")
-                parent_works = self.measure_incumbent(candidate.parent, slot, Purpose.DRIFT)
+                parent_works = self.measure_incumbent(candidate.parent, slot, Purpose.RECHECK)
                 continue
             if not isinstance(found, Failure):
                 return None
             if not found.repairable:
                 return found
             parent_worked_on_seed = seed == requested_seed
-            if self._suspects_parent(found, parent_worked_on_seed) and not self.measure_incumbent(
-                candidate.parent, slot, Purpose.DRIFT, None if parent_worked_on_seed else seed, checks=checks
-            ):
+            parent_fails_too = self._suspects_parent(
+                found, parent_worked_on_seed
+            ) and not self.measure_incumbent(
+                candidate.parent,
+                slot,
+                Purpose.RECHECK,
+                None if parent_worked_on_seed else seed,
+                checks=checks,
+            )
+            if parent_fails_too:
                 seed = None
             elif ledger.flaky and retries < _RETRIES:
                 seed, retries = None, retries + 1
@@ -66,9 +76,10 @@ class TrialMeasurer:
     def measure_incumbent(
         self, version: Version, slot: Slot, purpose: Purpose, seed: int | None = None, *, checks: bool = False
     ) -> bool:
-        """Measure the best or the guess, and say whether it worked at once. Raises GuessFailed.
+        """Measure the best or the guess, for the judge. Returns True if that worked at the first try.
 
-        If the best fails, this waits until it works, and then looks for a keep that fails on that seed.
+        If the best fails, this waits until it works, and then tells the person of any keep that fails on that seed.
+        If only the guess fails, this drops the near misses at fault and raises GuessFailed.
         """
         seed, evaluator = new_seed() if seed is None else seed, self.evaluator
         if self.is_on_branch(version):
@@ -80,26 +91,28 @@ class TrialMeasurer:
         found = evaluator.measure(self.activity, slot, version, purpose, checks=checks, seed=seed)
         if not isinstance(found, Failure):
             return True
-        best_works = self.measure_incumbent(self.branch.best, slot, Purpose.DRIFT, seed, checks=checks)
+        best_works = self.measure_incumbent(self.branch.best, slot, Purpose.RECHECK, seed, checks=checks)
         if best_works and self.drop_failing_near_misses(version, slot, seed, checks=checks):
             raise GuessFailed
         return False
 
-    def drop_failing_near_misses(self, whole: Version, slot: Slot, seed: int, *, checks: bool) -> bool:
-        """Drop the near miss that makes `whole` fail on this seed, and the later ones, which build on it.
+    def drop_failing_near_misses(self, combined: Version, slot: Slot, seed: int, *, checks: bool) -> bool:
+        """Find the near miss that makes a bundle or the guess fail on this seed, and drop it and the later ones.
 
-        Returns False if the failure does not repeat.
+        Returns whether `combined`, which is that bundle or guess, fails again. If it does not, none is dropped.
         """
-        if not (failure := self._failure(whole, slot, seed, checks)):
+        if not (failure := self._measure_for_failure(combined, slot, seed, checks)):
             return False
         waiting = self.near_misses.waiting()
-        is_bundle = self.evaluator.journal.is_unfinished(whole.experiment)
-        if not is_bundle and whole.experiment not in (row.id for row in waiting):
+        finished = not self.evaluator.journal.is_unfinished(combined.experiment)
+        if finished and combined.experiment not in (row.id for row in waiting):
             return True  # another slot has dropped the one at fault meanwhile
 
         def fails_up_to(position: int) -> bool:
             return bool(
-                self._failure(self.near_misses.best_with(waiting[: position + 1]), slot, seed, checks)
+                self._measure_for_failure(
+                    self.near_misses.best_with(waiting[: position + 1]), slot, seed, checks
+                )
             )
 
         if dropped := [row.id for row in waiting[_first_to_fail(len(waiting), fails_up_to) :]]:
@@ -112,14 +125,16 @@ class TrialMeasurer:
         """If the best fails on this seed every time and the base does not, tell the person which keep began that."""
         journal = self.evaluator.journal
         keeps = self.store.keeps(journal.run)
-        if not keeps or not (failure := self._failure(self.branch.best, slot, seed)):
+        if not keeps or not (failure := self._measure_for_failure(self.branch.best, slot, seed)):
             return
-        if self._failure(self.branch.base, slot, seed):
+        if self._measure_for_failure(self.branch.base, slot, seed):
             return
 
         def fails_at(position: int) -> bool:
             return bool(
-                self._failure(self.branch.load(keeps[position].id, keeps[position].commit), slot, seed)
+                self._measure_for_failure(
+                    self.branch.load(keeps[position].id, keeps[position].commit), slot, seed
+                )
             )
 
         id = keeps[_first_to_fail(len(keeps), fails_at)].id
@@ -131,15 +146,18 @@ class TrialMeasurer:
                 f"{failure.reason.rstrip('.')}. `ratchet undo {id}` takes it out.",
             )
 
-    def _failure(self, version: Version, slot: Slot, seed: int, checks: bool = False) -> Failure | None:
-        found = self.evaluator.measure(self.activity, slot, version, Purpose.TRACE, checks=checks, seed=seed)
+    def _measure_for_failure(
+        self, version: Version, slot: Slot, seed: int, checks: bool = False
+    ) -> Failure | None:
+        """Evaluate a version only to see whether it fails. The judge is not given its value."""
+        found = self.evaluator.measure(self.activity, slot, version, Purpose.BISECT, checks=checks, seed=seed)
         return found if isinstance(found, Failure) else None
 
     def _suspects_parent(self, failure: Failure, parent_worked_on_seed: bool) -> bool:
         """Check whether a candidate's failure is worth an evaluation of its parent."""
         crashes = self.evaluator.ledger.crashes_in_a_row
         many = failure.outcome is Outcome.CRASHED and crashes % _SUSPICIOUS_CRASHES == 0
-        return many or (bool(self.near_misses.cheap_pairs) and not parent_worked_on_seed)
+        return many or (self.near_misses.measuring_is_cheap and not parent_worked_on_seed)
 
     def is_on_branch(self, version: Version) -> bool:
         """Check whether this is the base or a keep, rather than a guess."""

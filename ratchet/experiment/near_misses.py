@@ -8,8 +8,9 @@ from dataclasses import replace
 
 from ratchet import changes
 from ratchet.config import Settings
-from ratchet.judge import ProofSchedule, cheap_pairs
-from ratchet.records import JUDGED, Change, Edit, File, Outcome
+from ratchet.judge import MIN_CHEAP_PAIRS, ProofSchedule, affordable_pairs
+from ratchet.judge.rule import MAX_PAIRS
+from ratchet.records import COMPLETED, Change, Edit, File, Outcome
 from ratchet.repo.git import Repository, versions_ref
 from ratchet.runtime.activity import Activities
 from ratchet.runtime.branch import Branch, Version
@@ -22,12 +23,12 @@ from ratchet.store.rows import ExperimentRow
 
 _RECENT = 3  # this many of the latest experiments show what the next will cost
 _RESERVE_IN_EXPERIMENTS = (
-    3  # the last proof starts when the money left would pay for fewer experiments than this
+    3  # the final proof starts when the money left would pay for fewer experiments than this
 )
 
 
 class NearMisses:
-    """The run's row lists the near misses in order. The best guess is the best with their changes applied.
+    """Keeps the list of near misses in the run's row, and makes the best guess: the best with their changes applied.
 
     Where evaluations are scarce, the search builds on that guess. The branch never moves to it without a proof.
     """
@@ -55,10 +56,13 @@ class NearMisses:
         return self._rows(self._journal.run.near_misses)
 
     @property
-    def cheap_pairs(self) -> int:
-        """Return how many pairs a comparison may take if measuring is cheap, and 0 if evaluations are scarce."""
+    def measuring_is_cheap(self) -> bool:
+        """Check whether every candidate can be given several pairs. Otherwise evaluations are scarce."""
+        return self._affordable_pairs() >= MIN_CHEAP_PAIRS
+
+    def _affordable_pairs(self) -> int:
         budget = self._budget
-        return cheap_pairs(
+        return affordable_pairs(
             budget.evaluation_seconds,
             budget.evaluation_usd,
             self._journal.run.proposal_seconds,
@@ -69,7 +73,9 @@ class NearMisses:
     def proposals_start_from_guess(self) -> bool:
         """Check whether proposals start from the guess. Where proof is quick, they start from the best."""
         return not (
-            self.cheap_pairs or self._journal.run.timing or self._settings.value.metric.keep == "greedy"
+            self.measuring_is_cheap
+            or self._journal.run.timing
+            or self._settings.value.metric.keep == "greedy"
         )
 
     def note_proposal_time(self, seconds: float) -> None:
@@ -79,25 +85,44 @@ class NearMisses:
             proposal_seconds=mean + (seconds - mean) * (0.3 if mean else 1), durable=False
         )
 
-    def schedule(self, *, in_flight: int = 0, last_chance: bool = False) -> ProofSchedule:
-        """Return what decides when the next proof is due. `in_flight` experiments are yet to be paid for."""
+    def proof_schedule(self, *, in_flight: int = 0, last_chance: bool = False) -> ProofSchedule:
+        """Gather the figures that decide when a proof is due, and by which rule a candidate is judged.
+
+        `in_flight` experiments are yet to be paid for. `last_chance` says that no later proof can follow.
+        """
         run, budget, noise = self._journal.run, self._budget, self._ledger.noise
-        if noise.exact and not run.near_misses:
-            return ProofSchedule(self.cheap_pairs, (), noise, 0, True, math.inf)
-        recent = self._store.experiments(run.name, *JUDGED, last=_RECENT)
+        cheap = self.measuring_is_cheap
+        max_pairs = self._affordable_pairs() if cheap else MAX_PAIRS
+        if (
+            noise.exact and not run.near_misses
+        ):  # an exact metric needs no proofs, so the rest is not looked up
+            return ProofSchedule(
+                cheap,
+                max_pairs,
+                (),
+                noise,
+                experiments_since_proof=0,
+                had_keep_or_bundle=True,
+                evaluations_left=math.inf,
+            )
+        if not (cheap or self.proposals_start_from_guess):
+            # A time and the greedy rule have no guess, so they follow the cheap schedule however few pairs fit.
+            cheap, max_pairs = True, 1
+        recent = self._store.experiments(run.name, *COMPLETED, last=_RECENT)
         usd = max((row.usd or 0.0 for row in recent), default=0.0)
         usd_left = budget.usd_left()
         if usd_left is not None and not budget.evaluation_usd:  # the agent is what uses the money up
             last_chance = last_chance or usd_left < (_RESERVE_IN_EXPERIMENTS + in_flight) * usd
         left = budget.evaluations_left(after_seconds=self._journal.run.proposal_seconds) - in_flight
         since = self._store.last_keep_or_bundle_at(run.name)
-        tries = sum(self._store.routes_since(run.name, since).values())
+        experiments_since_proof = sum(self._store.routes_since(run.name, since).values())
         waiting, metric = self.waiting(), self._settings.value.metric
-        schedule = ProofSchedule(
-            self.cheap_pairs,
+        return ProofSchedule(
+            cheap,
+            max_pairs,
             [row.gain or 0.0 for row in waiting],
             noise,
-            tries,
+            experiments_since_proof,
             since > 0,
             left,
             last_chance,
@@ -105,15 +130,12 @@ class NearMisses:
             guess_reaches_target=bool(run.guess and waiting)
             and metric.reaches_target(waiting[-1].value or 0.0),
         )
-        # A time or the greedy rule has no guess, so it follows the cheap schedule, however few pairs fit.
-        return (
-            schedule
-            if self.proposals_start_from_guess
-            else replace(schedule, cheap_pairs=max(schedule.cheap_pairs, 1))
-        )
 
-    def starting_point(self) -> Version:
-        """Bring the guess up to date, and return the version that proposals start from and are compared with."""
+    def refresh_starting_point(self) -> Version:
+        """Return the version that proposals start from and are compared with: the guess, or else the best.
+
+        If the best has moved, the guess is committed anew on top of it, without the near misses that no longer fit.
+        """
         with self._lock:
             best, ids = self._branch.best_and_near_misses()
             guess = self._guess(best, ids) if ids and self.proposals_start_from_guess else best
@@ -124,30 +146,32 @@ class NearMisses:
             return guess
 
     def add(self, parent: Version, version: Version) -> None:
-        """Put a near miss in line. If it was made on the guess, it is the new guess."""
+        """Add a near miss to those that wait. If it was made on the guess, it is the new guess."""
         with self._lock:
-            best = (
-                self._branch.best
-            )  # if it moves meanwhile, the cached guess is out of date and is made again
-            on_top = parent is self.starting_point() and (
+            # If the best moves meanwhile, the cached guess is out of date and is made again.
+            best = self._branch.best
+            extends_guess = parent is self.refresh_starting_point() and (
                 self.proposals_start_from_guess or not self._journal.run.near_misses
             )
             ids = self._journal.add_near_miss(version.experiment)
-            if on_top and (len(ids) == 1 or (self._cached_guess and self._cached_guess[1] == ids[:-1])):
+            if extends_guess and (
+                len(ids) == 1 or (self._cached_guess and self._cached_guess[1] == ids[:-1])
+            ):
                 self._cached_guess = (best, ids, version)
-            self.starting_point()
+            self.refresh_starting_point()
 
     def drop(self, ids: Collection[int]) -> None:
+        """Take these near misses out of those that wait, and so out of the guess."""
         self._journal.drop_near_misses(set(ids))
 
     def forget_values(self, tree: str | None, released_by: int | None = None) -> None:
-        """Have the judge forget a tree's values, unless it is the guess, on the branch, or in another's proof.
+        """Have the judge forget a tree's values, unless it is the guess, on the branch, or an unfinished bundle's.
 
-        `released_by` is an experiment that no longer needs the values. If it is a bundle, its own proof does not count.
+        The experiment `released_by` is done with the tree, and so is not counted among those bundles.
         """
         run = self._journal.run
         in_proof = any(
-            row.parts and row.tree == tree and row.id != released_by for row in self._journal.unfinished()
+            row.is_bundle and row.tree == tree and row.id != released_by for row in self._journal.unfinished()
         )
         if tree and tree != run.guess and not in_proof:
             outcomes = {row.outcome for row in self._store.experiments_with_tree(run.name, tree)}
@@ -164,7 +188,7 @@ class NearMisses:
         fitting = []
         for part in parts:
             with suppress(changes.Conflict):
-                own = changes.carry(self._repository.change(part.commit or ""), read)
+                own = changes.rebase(self._repository.change(part.commit or ""), read)
                 edits |= {one.path: replace(edits.get(one.path, one), after=one.after) for one in own}
                 fitting += [part] if own else []
         return tuple(edit for edit in edits.values() if edit.before != edit.after), fitting
@@ -199,6 +223,6 @@ class NearMisses:
             return best, ids
         message = f"The best guess: experiments {', '.join(map(str, ids))}\n"
         ref = f"{versions_ref(self._journal.run.name)}/{ref_name}"
-        with self._activities.start(0, self._activities.control.now, background=True) as activity:
+        with self._activities.start(0, self._activities.control.stop_now, background=True) as activity:
             commit = activity.retry(lambda: self._repository.commit(best.commit, change, message, ref))
         return Version(ids[-1], commit), ids

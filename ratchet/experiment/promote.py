@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ratchet.config import Settings
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
-from ratchet.experiment.results import Conflicted, Failed, Kept, Lost, Vetoed, Won
+from ratchet.experiment.results import Conflicted, Discarded, Failed, Kept, Vetoed, Won
 from ratchet.experiment.suite import WorstLossCheck
 from ratchet.experiment.trial import Trial
 from ratchet.repo.files import remove
@@ -21,6 +21,8 @@ from ratchet.text import number
 
 @dataclass(frozen=True)
 class Promoter:
+    """Turns winners into keeps, one at a time."""
+
     scheduler: Scheduler
     committer: Committer
     worst_loss: WorstLossCheck
@@ -33,7 +35,7 @@ class Promoter:
 
     def promote(
         self, activity: Activity, trial: Trial, won: Won
-    ) -> Kept | Lost | Vetoed | Failed | Conflicted:
+    ) -> Kept | Discarded | Vetoed | Failed | Conflicted:
         """Wait for the keep lock, and keep the winner. If the best has moved, it must first win on the new one.
 
         So the tree of every keep is exactly a tree that was measured against its parent.
@@ -41,11 +43,8 @@ class Promoter:
         while True:
             activity.show("waiting for its turn to be kept", waiting=True)
             self.scheduler.take_keep_lock(activity, won.comparison.gain.amount)
-            if (
-                won.comparison.proven
-                and won.candidate.parent is self.branch.best
-                and self._keep(activity, won)
-            ):
+            beat_the_best = won.candidate.parent is self.branch.best and not won.comparison.cut_short
+            if beat_the_best and self._keep(activity, won):
                 return Kept()
             result = self.worst_loss.check(
                 activity.experiment, trial.run(won.candidate, slots=self._slots_for_retrial())
@@ -73,7 +72,9 @@ class Promoter:
             trailers.append("Ratchet-Kind: simplification")
         if comparison.undo:
             trailers.append("Ratchet-Kind: undo")
-        version = self.committer.commit(activity, candidate.parent, candidate.proposal.change, body, trailers)
+        version = self.committer.commit_without_gates(
+            activity, candidate.parent, candidate.proposal.change, body, trailers
+        )
         kept = self.branch.keep(
             candidate.parent,
             version,
@@ -88,7 +89,7 @@ class Promoter:
         return True
 
     def _slots_for_retrial(self) -> int:
-        """Return 2 if the slots are many and give equal values, since this trial holds up all other keeps."""
+        """Return how many slots a winner's second trial gets. Other keeps wait for it, so two if the slots agree."""
         names = [slot.name for slot in self.scheduler.slots]
         with self.ledger.evidence() as evidence:
             return 2 if len(names) > 2 and evidence.slots_agree(names) else 1

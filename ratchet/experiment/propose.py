@@ -1,4 +1,4 @@
-"""Gets an experiment its change: a first one, the same idea on a newer best, or a repair."""
+"""Gets an experiment its change: a first one, the same idea on a newer parent, or a repair."""
 
 import time
 from collections.abc import Sequence
@@ -23,6 +23,8 @@ _REDONE = "The change you approved no longer fitted the best; this is a new one.
 
 @dataclass(frozen=True)
 class Proposer:
+    """Returns the drafts of an experiment, and asks the team for those that an agent has to make."""
+
     agents: Agents
     bundler: Bundler
     submissions: Submissions
@@ -44,19 +46,19 @@ class Proposer:
         return drafts
 
     def redo(self, activity: Activity, candidate: Candidate) -> Draft:
-        """Make the same idea again on the present best, after its change conflicted with that."""
+        """Make the same idea again on the present best or guess, after its change conflicted with that."""
         id, best = activity.experiment, self.branch.best
         if parts := self.bundler.parts_of(id):
             bundle = self.bundler.combine(parts, best)
             self.journal.update(id, parts=bundle.parts or [part.id for part in parts])
             return Draft(bundle.proposal, best)
-        team, best = self.agents.team, self.bundler.near_misses.starting_point()
+        team, parent = self.agents.team, self.bundler.near_misses.refresh_starting_point()
         brief = self._with_profile(activity, self.agents.briefs.brief(id))
         activity.show("being redone on the new best")
         redone = self.agents.call(
-            activity, best, lambda brief, context: team.redo(brief, candidate.proposal, context), brief
+            activity, parent, lambda brief, context: team.redo(brief, candidate.proposal, context), brief
         )
-        return Draft(redone, best, self._changes_need_approval(id), (_REDONE,))
+        return Draft(redone, parent, self._changes_need_approval(id), (_REDONE,))
 
     def repair(self, activity: Activity, candidate: Candidate, failures: Sequence[Failure]) -> Draft | None:
         """Have the team mend a change that failed. Returns None if it will not, or cannot be paid for."""
@@ -101,7 +103,7 @@ class Proposer:
             row.id,
             hypothesis=one_line(first.hypothesis),
             route=first.route,
-            tuning=dict(first.tuning),
+            tuning=dict(first.tuner_data),
             stalled=first.stalled,
             note=first.note,
             builds_on=first.builds_on,

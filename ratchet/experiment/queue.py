@@ -1,6 +1,6 @@
 """Hands out the next experiment: a person's change, a parked one that may go on, a bundle, or a new proposal.
 
-A parked experiment is unfinished, but has no thread. It waits for approval, or was cut off in its review.
+A parked experiment is unfinished, but has no thread. It waits for approval, or was cut off in or after its review.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from ratchet.runtime.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, SubmissionRow
 
-MOST_PARKED = 3  # more proposals than this would go stale before anyone reads them
+MAX_PARKED = 3  # more proposals than this would go stale before anyone reads them
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,14 @@ class QueueItem:
 
     id: int
     parent: Version  # where its edits start: the best, or the best plus the unproven near misses
-    proposal: Proposal | None = None  # None if the change has yet to be made, or to be fitted to the best
+    proposal: Proposal | None = (
+        None  # None if an agent has yet to make it, or it is a person's (see `Submissions`)
+    )
 
 
 @dataclass
 class Queue:
-    """It keeps nothing in memory: what is submitted, parked, suggested or due for a bundle is in the database."""
+    """Chooses the next experiment and adds its row. It reads all that it needs from the database each time."""
 
     store: Store
     journal: Journal
@@ -39,8 +41,8 @@ class Queue:
     bundler: Bundler
     instructions: Current[Instructions]
 
-    def next_submitted(self) -> QueueItem | None:
-        """Return a person's change, if one waits. These go first, and the budget of experiments is not theirs."""
+    def begin_submitted(self) -> QueueItem | None:
+        """Begin the experiment for a person's change, if one waits. These go first, and do not count in the budget."""
         queued = self.store.queued_submissions(self.journal.run.name)
         return self.begin_submission(queued[0]) if queued else None
 
@@ -56,31 +58,33 @@ class Queue:
         self.journal.begin(row, submission=submission)
         return QueueItem(row.id, self.branch.best)
 
-    def next(self, in_flight: set[int]) -> QueueItem | None:
-        """Return the next experiment to start, or None if none may start now.
+    def begin_next(self, in_flight: set[int]) -> QueueItem | None:
+        """Resume a parked experiment or begin a new one, and return it.
 
-        That is when the budget is spent, too many are parked, or the last proof waits for those in flight.
+        Returns None if the budget is spent, too many are parked, or the run's final proof waits for those in flight.
         """
-        parked, unclaimed = self._parked(in_flight), self.journal.experiments_unclaimed()
-        if unclaimed + len(parked) > 0 and (row := next(filter(self._may_go_on, parked), None)):
+        parked, left_to_start = self._parked(in_flight), self.journal.experiments_left_to_start()
+        if left_to_start + len(parked) > 0 and (row := next(filter(self._can_resume, parked), None)):
             return self._resume(row)
-        if unclaimed <= 0 or (parked and len(parked) + len(in_flight) >= MOST_PARKED):
+        if left_to_start <= 0 or (parked and len(parked) + len(in_flight) >= MAX_PARKED):
             return None
         near_misses = self.bundler.near_misses
-        schedule = near_misses.schedule(in_flight=len(in_flight), last_chance=unclaimed + len(parked) <= 1)
+        schedule = near_misses.proof_schedule(
+            in_flight=len(in_flight), last_chance=left_to_start + len(parked) <= 1
+        )
         if (
-            schedule.ending
+            schedule.next_proof_is_final
             and in_flight
             and not schedule.noise.exact
             and near_misses.proposals_start_from_guess
         ):
-            return None  # the last proof waits, so that it takes in what the experiments in flight find
+            return None  # the final proof waits, so that it takes in what the experiments in flight find
         return self._begin(schedule)
 
-    def last_bundle(self) -> QueueItem | None:
-        """Return a bundle of the waiting near misses, for a run that ends before its budget does."""
-        schedule = self.bundler.near_misses.schedule(last_chance=True)
-        bundle = self.bundler.due(self.branch.best, schedule)
+    def begin_last_bundle(self) -> QueueItem | None:
+        """Begin a bundle of the waiting near misses, for a run that ends before its budget does."""
+        schedule = self.bundler.near_misses.proof_schedule(last_chance=True)
+        bundle = self.bundler.build_if_due(self.branch.best, schedule)
         return self._begin_bundle(bundle) if bundle else None
 
     def finish_rejected(self, in_flight: set[int]) -> None:
@@ -93,25 +97,26 @@ class Queue:
     def _parked(self, in_flight: set[int]) -> list[ExperimentRow]:
         return [row for row in self.journal.unfinished() if row.id not in in_flight]
 
-    def _may_go_on(self, row: ExperimentRow) -> bool:
+    def _can_resume(self, row: ExperimentRow) -> bool:
+        """Check whether a person has approved a parked experiment, or it had reached its review when it was cut off."""
         asked = self.store.latest_approval(row.run, row.id)
         return asked.answer == "approved" if asked else row.awaits_review
 
     def _resume(self, row: ExperimentRow) -> QueueItem:
         if not row.commit:  # only its plan was approved
-            return QueueItem(row.id, self.bundler.near_misses.starting_point())
+            return QueueItem(row.id, self.bundler.near_misses.refresh_starting_point())
         change, route = self.repository.change(row.commit), Route(row.route or Route.STRONG)
         proposal = Proposal(row.hypothesis, change, route, row.tuning, note=row.note, builds_on=row.builds_on)
         return QueueItem(row.id, self.branch.version_at(row.parent), proposal)
 
     def _begin(self, schedule: ProofSchedule) -> QueueItem:
-        """Add a new experiment: for the oldest suggestion, else for a bundle that is due, else for a free proposal."""
+        """Add a new experiment: for the oldest suggestion, else for a bundle that is due, else for any idea."""
         # The tuner cannot read suggestions, so they wait for an agent that can.
-        reads = self.instructions.value.choice.kind != "tuner"
-        queued = self.store.queued_suggestions(self.journal.run.name) if reads else []
-        if not queued and (bundle := self.bundler.due(self.branch.best, schedule)):
+        reads_suggestions = self.instructions.value.choice.kind != "tuner"
+        queued = self.store.queued_suggestions(self.journal.run.name) if reads_suggestions else []
+        if not queued and (bundle := self.bundler.build_if_due(self.branch.best, schedule)):
             return self._begin_bundle(bundle)
-        parent, row = self.bundler.near_misses.starting_point(), self._new_row()
+        parent, row = self.bundler.near_misses.refresh_starting_point(), self._new_row()
         self.journal.begin(row, queued[0].id if queued else None)
         return QueueItem(row.id, parent)
 

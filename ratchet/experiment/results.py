@@ -5,7 +5,7 @@ from typing import Any
 
 from ratchet.config import Metric
 from ratchet.judge import Gain
-from ratchet.judge.rule import CLEAR_BAR
+from ratchet.judge.rule import STRONG_GAIN_BAR
 from ratchet.records import Failure, Proposal
 from ratchet.runtime.branch import Version
 
@@ -35,19 +35,20 @@ class Comparison:
 
     value: float
     gain: Gain
-    # The judge has not discarded it. To be kept, it must also be `proven`, and its parent must be on the branch.
-    wins: bool
-    proven: bool  # False for a winner whose trial was cut short because the best moved
+    passed: bool  # it met the rule that it was judged by, or was ahead when its measuring was cut short
+    cut_short: (
+        bool  # measuring stopped before a verdict, since its parent is not the best that it has to beat
+    )
     near_miss: bool
-    simplification: bool = False
+    simplification: bool = False  # it passed by removing code, at a cost within `metric.simplify_within`
     joins_guess: bool = False  # it is a near miss that joins the best guess
-    words: str = ""  # for a gain that `compared` would not describe well
-    undo: bool = False  # a person takes a keep out, so it wins whatever was measured
+    gain_text: str = ""  # replaces the text of `describe_gain`; a time's gain is given as a percentage
+    undo: bool = False  # a person takes a keep out, so it passes whatever was measured
 
     @property
     def is_suspicious_near_miss(self) -> bool:
         """Check whether the search is about to build on a gain so large that it may come from cheating."""
-        return self.joins_guess and self.gain.errors_above(0) > CLEAR_BAR
+        return self.joins_guess and self.gain.standard_errors_above(0) > STRONG_GAIN_BAR
 
     def row_fields(self) -> dict[str, Any]:
         """Return what the experiment's row records of it."""
@@ -60,25 +61,25 @@ class Comparison:
 
     def explain(self, metric: Metric) -> str:
         """Say what was found, for the experiment's reason and the keep's commit message."""
-        words = self.words or compared(self.gain)
+        text = self.gain_text or describe_gain(self.gain)
         if self.undo:
-            return f"an undo, kept whatever it measures: {words}"
+            return f"an undo, kept whatever it measures: {text}"
         if self.simplification:
-            return f"a simplification, within {metric.simplify_within:g} of the best: {words}"
-        if self.wins:
-            return f"{words}, by the greedy rule" if metric.keep == "greedy" else words
+            return f"a simplification, within {metric.simplify_within:g} of the best: {text}"
+        if self.passed:
+            return f"{text}, by the greedy rule" if metric.keep == "greedy" else text
         if self.joins_guess:
-            return f"a near miss, which the search builds on: {words}"
+            return f"a near miss, which the search builds on: {text}"
         if self.gain.amount <= 0:
-            return words
+            return text
         if self.gain.amount <= metric.min_gain:
-            return f"{words}, which is not over min_gain"
-        return f"{'a near miss' if self.near_miss else 'not proven'}: {words}"
+            return f"{text}, which is not over min_gain"
+        return f"{'a near miss' if self.near_miss else 'not proven'}: {text}"
 
 
 @dataclass(frozen=True)
 class Won:
-    """The candidate is ahead of its parent. It is kept only if that is proven, and the parent is still the best."""
+    """The candidate passed its trial against a version on the branch. The review and the keep lock come next."""
 
     candidate: Candidate
     comparison: Comparison
@@ -90,17 +91,19 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Lost:
-    """The candidate was measured, and is not shown to be better."""
+class Discarded:
+    """The candidate was measured, and is not proven better than the best. It may be a near miss."""
 
     comparison: Comparison
     candidate: Candidate
-    keep_parts_queued: bool = False  # it is a bundle whose parts are not refuted, and stay in the best guess
+    parts_stay_waiting: bool = (
+        False  # it is a bundle that still looks promising, so its parts stay in the guess
+    )
 
 
 @dataclass(frozen=True)
 class Vetoed:
-    """The candidate won, but it costs one member of the suite too much, or the reviewers found that it cheats."""
+    """The candidate measured better, but the review or the setting `metric.worst_loss` refuses it."""
 
     objection: str
     comparison: Comparison
@@ -113,12 +116,14 @@ class Failed:
     failure: Failure
     candidate: Candidate | None = None  # what a repair would start from
     nothing_new: bool = False  # the change was empty, or repeated an earlier one
-    keep_parts_queued: bool = False  # it is a bundle, and the parts that are at fault have been dropped
+    parts_stay_waiting: bool = (
+        False  # it is a bundle, whose parts stay in the guess unless they were found at fault
+    )
 
 
 @dataclass(frozen=True)
 class Conflicted:
-    """The best has moved, and the change no longer fits on top of it."""
+    """The best or the guess has moved, and the change does not fit on top of the new one."""
 
     candidate: Candidate
 
@@ -131,11 +136,11 @@ class NeedsApproval:
     questions: tuple[str, ...]
 
 
-TrialResult = Won | Lost | Failed | Conflicted
-Result = Kept | Lost | Vetoed | Failed | Conflicted | NeedsApproval
+TrialResult = Won | Discarded | Failed | Conflicted
+DraftResult = Kept | Discarded | Vetoed | Failed | Conflicted | NeedsApproval  # what can become of a draft
 
 
-def compared(gain: Gain) -> str:
+def describe_gain(gain: Gain) -> str:
     """Put a gain into words, such as "better by 3 ± 1 (2 measurements against 3)"."""
     if gain.amount == 0:
         return f"no better: a gain of {gain}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ratchet.config import Settings
 from ratchet.experiment.agents import Agents
 from ratchet.experiment.bundles import Bundler
-from ratchet.experiment.results import Candidate, Lost, Won
+from ratchet.experiment.results import Candidate, Discarded, TrialResult, Vetoed, Won
 from ratchet.records import Proposal, Route
 from ratchet.runtime.activity import Activity
 from ratchet.runtime.current import Current
@@ -14,23 +14,29 @@ from ratchet.runtime.journal import Journal
 
 @dataclass(frozen=True)
 class Reviewer:
+    """Decides whether a candidate needs a review, and has the team make it."""
+
     agents: Agents
     bundler: Bundler
     journal: Journal
     settings: Current[Settings]
 
-    def wants(self, candidate: Candidate) -> bool:
+    def needs_review(self, candidate: Candidate) -> bool:
         """Check whether this candidate is reviewed if it wins."""
-        return self.agents.team.needs_review(self._as_reviewed(candidate))
+        return self.agents.team.needs_review(self._proposal_for_review(candidate))
 
-    def objection(self, activity: Activity, result: Won | Lost) -> str | None:
-        """Have a winner reviewed, or a near miss with a suspiciously large gain, and return any objection to it.
+    def review(self, activity: Activity, result: TrialResult | Vetoed) -> Vetoed | None:
+        """Have the team review a winner, or a near miss with a suspiciously large gain. Returns its veto, if any.
 
-        The risks that they see are stored with the experiment.
+        Any other result is not reviewed. The risks that the reviewers see are stored with the experiment.
         """
+        if not isinstance(result, Won | Discarded):
+            return None
+        if isinstance(result, Discarded) and not result.comparison.is_suspicious_near_miss:
+            return None
         self.journal.update(activity.experiment, awaits_review=True, durable=True)
         activity.show("being reviewed")
-        team, proposal = self.agents.team, self._as_reviewed(result.candidate)
+        team, proposal = self.agents.team, self._proposal_for_review(result.candidate)
         evidence = result.comparison.explain(self.settings.value.metric)
         review = self.agents.call(
             activity,
@@ -38,10 +44,13 @@ class Reviewer:
             lambda brief, context: team.review(brief, proposal, evidence, context),
         )
         self.journal.update(activity.experiment, risks=[*review.risks])
-        return review.objection
+        return Vetoed(review.objection, result.comparison) if review.objection else None
 
-    def _as_reviewed(self, candidate: Candidate) -> Proposal:
-        """Return the proposal, marked as a model's if it is a bundle with a model's change in it."""
+    def _proposal_for_review(self, candidate: Candidate) -> Proposal:
+        """Return the proposal to show the team, which reviews only those that have a model's route.
+
+        A bundle is given such a route, unless the tuner made all of its parts.
+        """
         parts = self.bundler.parts_of(candidate.version.experiment)
-        by_model = any(part.route != Route.TUNER for part in parts)
-        return replace(candidate.proposal, route=Route.STRONG) if by_model else candidate.proposal
+        not_all_tuned = any(part.route != Route.TUNER for part in parts)
+        return replace(candidate.proposal, route=Route.STRONG) if not_all_tuned else candidate.proposal

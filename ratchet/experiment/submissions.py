@@ -35,12 +35,11 @@ class Submissions:
                 objection = f"it {conflict_with(self.store, self.repository, submission, keeps, conflict)}"
         elif submission.commit:
             change = self._own_change(experiment, self.repository.change(submission.commit), best, keeps)
-        doubt = "it has nothing that the run's keeps do not have"
         proposal = Proposal(
             submission.hypothesis,
             change,
             Route.PERSON,
-            doubts=() if change else (doubt,),
+            why_empty="it has nothing that the run's keeps do not have",
             objection=objection,
             note=submission.note,
         )
@@ -73,7 +72,7 @@ class Submissions:
 
 def carried(repository: Repository, submission: SubmissionRow, best: Version) -> Change:
     """Return the change of a retry or an undo on top of the best. Raises Conflict."""
-    return changes.carry(
+    return changes.rebase(
         _stored_change(repository, submission), lambda path: repository.read(best.commit.files.get(path))
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import mode
 
 from ratchet.config import Settings
-from ratchet.experiment.results import Lost, TrialResult, Vetoed, Won
+from ratchet.experiment.results import Discarded, TrialResult, Vetoed, Won
 from ratchet.judge.members import MemberChange, Values, compare_members, compare_paired_members, shown_worse
 from ratchet.runtime.branch import Version
 from ratchet.runtime.current import Current
@@ -22,20 +22,22 @@ _LATEST = 4  # of the parent's measurements are compared, if none is as recent a
 
 @dataclass(frozen=True)
 class WorstLossCheck:
+    """Applies `metric.worst_loss`: the most by which any one member of a suite may get worse."""
+
     store: Store
     journal: Journal
     settings: Current[Settings]
 
     def check(self, experiment: int, result: TrialResult) -> TrialResult | Vetoed:
-        """Return the trial's result, or a veto if it won at too great a cost to one member."""
+        """Store how each member changed. Return the trial's result, or a veto if one member got too much worse."""
         metric = self.settings.value.metric
         if not metric.combine:
             return result
         changes = self._changes(experiment, result.candidate.parent) if result.candidate else []
         self.journal.update(experiment, members={each.name: [each.before, each.after] for each in changes})
         # A near miss that broke the limit would sink the whole bundle.
-        near_miss = isinstance(result, Lost) and result.comparison.near_miss
-        if not (isinstance(result, Won | Lost) and (near_miss or result.comparison.wins)):
+        near_miss = isinstance(result, Discarded) and result.comparison.near_miss
+        if not (isinstance(result, Won | Discarded) and (near_miss or result.comparison.passed)):
             return result
         if metric.worst_loss is None or result.comparison.undo:
             return result

@@ -63,12 +63,12 @@ class TimingTrial:
         rule: Rule,
         *,
         measure_alone: Callable[[], Failure | None],
-        may_stop_early: bool,
+        stop_if_parent_is_stale: bool,
     ) -> Comparison | Failure:
         """Measure pairs until the candidate is shown to beat the incumbent by `rule.min_gain`, or is given up.
 
         `measure_alone` checks and measures the candidate by itself, and returns a failure that is its own.
-        With `may_stop_early`, a promising candidate is returned unproven once the best has moved.
+        With `stop_if_parent_is_stale`, a promising candidate is returned unproven once the best has moved.
         """
         contest, trees = self._contest, (incumbent.commit.tree, candidate.version.commit.tree)
         if not (contest and contest.trees == trees and contest.slot is slot):  # else only the rule is new
@@ -76,9 +76,9 @@ class TimingTrial:
             self._contest = contest = _Contest(candidate, incumbent, slot, measure_alone, priors)
             if failure := self._open(contest):
                 return failure
-        found = self._judge(contest, rule, may_stop_early)
+        found = self._judge(contest, rule, stop_if_parent_is_stale)
         self._pairing.publish(slot.name, self._branch.best.commit.tree)
-        if isinstance(found, Comparison) and found.wins:
+        if isinstance(found, Comparison) and found.passed:
             self._contest = None  # if it has to be tried again, its outputs must be made again
         return found
 
@@ -104,7 +104,7 @@ class TimingTrial:
             contest.pairs[Way.IN_TURN].append(pair)
         return None
 
-    def _judge(self, contest: _Contest, rule: Rule, may_stop_early: bool) -> Comparison | Failure:
+    def _judge(self, contest: _Contest, rule: Rule, stop_if_parent_is_stale: bool) -> Comparison | Failure:
         level = self._branch.value(contest.incumbent)
         to_beat = level + (rule.min_gain if self._goal == "maximize" else -rule.min_gain)
         bar = pairs.pair_gain(level, to_beat, self._goal)
@@ -121,10 +121,14 @@ class TimingTrial:
                 failure = self._cross_check(contest, verdict.gain, bar)
             elif verdict.step is not Step.ANOTHER_PAIR:
                 return found
-            elif may_stop_early and verdict.gain > 0 and contest.candidate.parent is not self._branch.best:
+            elif (
+                stop_if_parent_is_stale
+                and verdict.gain > 0
+                and contest.candidate.parent is not self._branch.best
+            ):
                 return found  # it has to be measured on the new best anyway
             else:
-                self._scheduler.note_gain(self._activity, found.gain.amount)
+                self._scheduler.reserve_place_for_keep(self._activity, found.gain.amount)
                 failure = self._add_pair(contest, way)
             if failure or (verdict.step is Step.KEEP and contest.way is way):
                 return failure or found
@@ -176,7 +180,7 @@ class TimingTrial:
         """Return the failure that a broken pair makes of the experiment, or None if the trial may go on."""
         own = pair.version is contest.candidate.version
         if pair.seed is not None:  # this waits while the machine is at fault, and traces a keep that is
-            self._measurer.measure_incumbent(contest.incumbent, contest.slot, Purpose.DRIFT, pair.seed)
+            self._measurer.measure_incumbent(contest.incumbent, contest.slot, Purpose.RECHECK, pair.seed)
         contest.broken += 1
         tolerated = _BROKEN_PAIRS + sum(map(len, contest.pairs.values())) // 3
         if self._evaluator.ledger.flaky and contest.broken <= tolerated:
@@ -209,10 +213,10 @@ class TimingTrial:
         return Comparison(
             value,
             gain,
-            wins=verdict.step is not Step.DISCARD,
-            proven=verdict.step is Step.KEEP,
+            passed=verdict.step is not Step.DISCARD,
+            cut_short=verdict.step is Step.ANOTHER_PAIR,
             near_miss=verdict.near_miss and not rule.bundle,
-            words=f"{'better' if gain.amount > 0 else 'worse'} by {size} ({basis})",
+            gain_text=f"{'better' if gain.amount > 0 else 'worse'} by {size} ({basis})",
         )
 
 

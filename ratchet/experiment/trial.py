@@ -1,6 +1,7 @@
 """Gives a candidate its trial: takes a slot, chooses what it must beat and by which rule, and says how it did.
 
-It must beat the best, or the *guess*: the best plus the near misses that are not proven yet.
+What it must beat is its *incumbent*: the best, or the *guess*, which is the best plus the unproven near misses.
+The candidate is rebased onto its incumbent first, so from then on that is also its parent.
 """
 
 from collections.abc import Iterator
@@ -14,8 +15,8 @@ from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.comparer import Comparer
 from ratchet.experiment.measurer import GuessFailed, TrialMeasurer
-from ratchet.experiment.results import Candidate, Comparison, Failed, Lost, TrialResult, Won
-from ratchet.experiment.stripping import BundleStripper
+from ratchet.experiment.pruning import BundlePruner
+from ratchet.experiment.results import Candidate, Comparison, Discarded, Failed, TrialResult, Won
 from ratchet.judge import Rule
 from ratchet.records import Failure, Purpose, Route
 from ratchet.repo.files import remove
@@ -29,8 +30,8 @@ from ratchet.runtime.threads import in_parallel
 
 
 @dataclass(frozen=True)
-class Trials:
-    """Opens a trial for each candidate."""
+class TrialFactory:
+    """Holds the services that trials need, and opens a trial for each candidate."""
 
     scheduler: Scheduler
     committer: Committer
@@ -42,21 +43,21 @@ class Trials:
 
     @contextmanager
     def open(self, activity: Activity) -> Iterator["Trial"]:
-        """Yield a trial. Afterwards, unless the candidate was kept, drop its values and its saved outputs."""
+        """Yield a trial. Unless the block keeps the candidate, free its outputs and the judge's memory of it."""
         trial = Trial(self, activity)
         try:
             yield trial
         finally:
-            self.scheduler.withdraw(activity)
+            self.scheduler.leave_keep_queue(activity)
             if self.journal.is_unfinished(activity.experiment):
-                trial.comparer.discard_values()
+                trial.comparer.forget_current_tree()
                 remove(self.journal.folder.outputs(activity.experiment))
 
 
 class Trial:
     """Judges one change. It is run again if the best moves before the change is kept."""
 
-    def __init__(self, services: Trials, activity: Activity) -> None:
+    def __init__(self, services: TrialFactory, activity: Activity) -> None:
         self._activity, self._settings, self._journal = activity, services.settings.value, services.journal
         self._scheduler, self._committer = services.scheduler, services.committer
         self._evaluator, self._branch = services.evaluator, services.branch
@@ -66,7 +67,7 @@ class Trial:
             activity, self._evaluator, self._branch, self._near_misses, self._store
         )
         self.comparer = Comparer(self._measurer, self._scheduler)
-        self._bundle_stripper = BundleStripper(activity, services.bundler, self._committer, self.comparer)
+        self._bundle_pruner = BundlePruner(activity, services.bundler, self._committer, self.comparer)
 
     def run(self, candidate: Candidate, *, review_follows: bool = False, slots: int = 1) -> TrialResult:
         """Wait for a slot, and measure the candidate on top of the present best or guess until the judge decides.
@@ -75,10 +76,10 @@ class Trial:
         line up for the keep lock yet.
         With two `slots`, its first two measurements are made at the same time.
         """
-        activity, self.comparer.may_stop_early = self._activity, not review_follows
+        activity, self.comparer.stop_if_parent_is_stale = self._activity, not review_follows
         activity.show("waiting for a slot", waiting=True)
         with self._scheduler.lease(activity, slots) as leased, activity.timed():
-            activity.had_slot = True
+            activity.trial_has_begun = True
             activity.show(
                 f"measuring on slot {leased[0].name}" if len(self._scheduler.slots) > 1 else "measuring"
             )
@@ -90,25 +91,28 @@ class Trial:
                 slot.discard_outputs()  # a winner's have been saved
             # This comes before the slot is freed, so that the next candidate starts on top of this one.
             if isinstance(result, Won) and not review_follows:
-                self._scheduler.note_gain(activity, result.comparison.gain.amount, won=True)
+                self._scheduler.queue_for_keep_lock(activity, result.comparison.gain.amount)
             else:
-                self._scheduler.withdraw(activity)
+                self._scheduler.leave_keep_queue(activity)
             return result
 
     def _rebase_and_judge(self, candidate: Candidate, slots: list[Slot]) -> TrialResult:
-        """Put the candidate on top of its incumbent and judge it. A near miss joins those that wait for a bundle."""
+        """Put the candidate on top of its incumbent and judge it.
+
+        A near miss joins those that wait for a bundle at once, and leaves them again if it is vetoed later.
+        """
         rebased = self._committer.rebase(self._activity, candidate, self._incumbent(candidate))
         # Where measuring is cheap, a bundle first loses the parts that show no gain alone.
-        if isinstance(rebased, Candidate) and self._bundle_stripper.applies():
-            rule = replace(self._near_misses.schedule().rule(), same_seed=self._shares_seeds())
-            rebased = self._bundle_stripper.strip(rebased.parent, slots[0], rule)
+        if isinstance(rebased, Candidate) and self._bundle_pruner.applies():
+            rule = replace(self._near_misses.proof_schedule().rule(), same_seed=self._shares_seeds())
+            rebased = self._bundle_pruner.prune(rebased.parent, slots[0], rule)
         if not isinstance(rebased, Candidate):
             return rebased
         # The tree of a retry or an undo may have been the best before, and is measured afresh.
-        self.comparer.switch_to(rebased, forget_earlier_values=bool(self._row.retries or self._row.undoes))
+        self.comparer.switch_to(rebased, forget_earlier_values=self._row.is_retry_or_undo)
         try:
             result = self._judge(rebased, slots)
-            if isinstance(result, Lost) and result.comparison.near_miss:
+            if isinstance(result, Discarded) and result.comparison.near_miss:
                 self._journal.update(self._row.id, **result.comparison.row_fields())
                 self._near_misses.add(rebased.parent, rebased.version)
         finally:
@@ -119,43 +123,44 @@ class Trial:
     def _incumbent(self, candidate: Candidate) -> Version:
         """Return what the candidate must beat.
 
-        That is the best for a bundle, a person's change, or a simplification that fits it. Otherwise it is the guess.
+        That is the guess, if there is one. It is the best if there is none, and also for a bundle, a person's change,
+        and a simplification whose edits fit the best.
         """
-        if self._row.parts or self._row.route == Route.PERSON:
+        if self._row.is_bundle or self._row.route == Route.PERSON:
             return self._branch.best
-        best, guess = self._branch.best, self._near_misses.starting_point()
-        if guess is not best and self._may_simplify(candidate):
+        best, guess = self._branch.best, self._near_misses.refresh_starting_point()
+        if guess is not best and self._counts_as_simplification(candidate):
             with suppress(changes.Conflict):
-                self._committer.change_on(candidate.proposal.change, best)
+                self._committer.rebased_change(candidate.proposal.change, best)
                 return best
         return guess
 
-    def _judge(self, candidate: Candidate, slots: list[Slot]) -> Won | Lost | Failed:
+    def _judge(self, candidate: Candidate, slots: list[Slot]) -> Won | Discarded | Failed:
         """Compare the candidate with its parent. It can win only if that parent is on the branch."""
         slot, on_guess = slots[0], not self._measurer.is_on_branch(candidate.parent)
-        schedule = self._near_misses.schedule(last_chance=self._must_decide_now())
+        schedule = self._near_misses.proof_schedule(last_chance=self._cannot_wait_for_bundle())
         rule = replace(
-            schedule.rule(bundle=bool(self._row.parts), on_guess=on_guess),
+            schedule.rule(bundle=self._row.is_bundle, on_guess=on_guess),
             greedy=self._settings.metric.keep == "greedy",
             min_gain=self._settings.metric.min_gain,
             same_seed=self._shares_seeds(),
         )
         while schedule.may_check_drift and self.comparer.drift_check_due(candidate.parent, slot, rule):
-            self._measurer.measure_incumbent(candidate.parent, slot, Purpose.DRIFT, checks=not on_guess)
+            self._measurer.measure_incumbent(candidate.parent, slot, Purpose.RECHECK, checks=not on_guess)
         if len(slots) > 1:
             for failure in in_parallel(lambda each: self.comparer.measure(candidate, each), slots):
                 if failure:
                     return Failed(failure, candidate)
         found = self.comparer.compare(candidate, candidate.parent, slot, rule)
         if isinstance(found, Comparison) and self._row.undoes:
-            found = replace(found, wins=True, proven=True, near_miss=False, undo=True)
-        if isinstance(found, Comparison) and not found.wins and not on_guess:
+            found = replace(found, passed=True, cut_short=False, near_miss=False, undo=True)
+        if isinstance(found, Comparison) and not found.passed and not on_guess:
             found = self._judge_as_simplification(candidate, slot, found.value, rule) or found
         if isinstance(found, Failure):
             return self._failed(candidate, slot, found)
-        if not found.wins or on_guess:
-            return self._lost(candidate, found)
-        if found.proven:
+        if not found.passed or on_guess:
+            return self._discarded(candidate, found)
+        if not found.cut_short:
             self._evaluator.save_outputs(self._activity, slot, self._activity.experiment)
         return Won(candidate, found)
 
@@ -164,45 +169,47 @@ class Trial:
     ) -> Comparison | Failure | None:
         """Judge a change that removes code by the weaker test of `simplify_within`. Returns None if it fails that."""
         tolerance = self._settings.metric.simplify_within
-        if tolerance is None or not self._may_simplify(candidate):
+        if tolerance is None or not self._counts_as_simplification(candidate):
             return None
         # The margin lets an exact tie pass, and a loss of just the tolerance.
         rule = replace(rule, min_gain=-tolerance - 1e-12 * (abs(value) or 1))
         found = self.comparer.compare(candidate, self._branch.peak(), slot, rule)
         if isinstance(found, Failure):
             return found
-        return replace(found, simplification=True) if found.wins else None
+        return replace(found, simplification=True) if found.passed else None
 
-    def _lost(self, candidate: Candidate, found: Comparison) -> Lost:
+    def _discarded(self, candidate: Candidate, found: Comparison) -> Discarded:
         """Return the result of a candidate that is not kept, and decide whether the search builds on it."""
-        promising, has_guess = found.near_miss or found.wins, self._near_misses.proposals_start_from_guess
-        if self._row.parts:
-            return Lost(replace(found, near_miss=False), candidate, keep_parts_queued=promising and has_guess)
+        promising = found.near_miss or found.passed
+        builds_on_guess = self._near_misses.proposals_start_from_guess
+        if self._row.is_bundle:
+            return Discarded(
+                replace(found, near_miss=False), candidate, parts_stay_waiting=promising and builds_on_guess
+            )
         near_miss = promising and found.gain.amount > 0
-        found = replace(
-            found, wins=False, proven=False, near_miss=near_miss, joins_guess=near_miss and has_guess
-        )
-        return Lost(found, candidate)
+        found = replace(found, passed=False, near_miss=near_miss, joins_guess=near_miss and builds_on_guess)
+        return Discarded(found, candidate)
 
     def _failed(self, candidate: Candidate, slot: Slot, failure: Failure) -> Failed:
         """Return the result of a candidate that failed.
 
         If it is a bundle of the guess, the part at fault and the later ones are dropped, and the earlier ones stay.
         """
-        if not (self._row.parts and self._near_misses.proposals_start_from_guess):
+        if not (self._row.is_bundle and self._near_misses.proposals_start_from_guess):
             return Failed(failure, candidate)
         rows = self._store.measurements(self._row.run, experiments=(self._row.id, self._row.id))
         if rows:
             self._measurer.drop_failing_near_misses(candidate.version, slot, rows[-1].seed, checks=True)
-        return Failed(replace(failure, repairable=False), candidate, keep_parts_queued=bool(rows))
+        return Failed(replace(failure, repairable=False), candidate, parts_stay_waiting=bool(rows))
 
-    def _must_decide_now(self) -> bool:
-        """Check whether a person waits for the verdict, or the budget has no experiment left for a bundle."""
-        return self._row.route == Route.PERSON or self._journal.experiments_unclaimed() < 1
+    def _cannot_wait_for_bundle(self) -> bool:
+        """Check whether its proof cannot be left to a later bundle: a person waits, or no experiment is left."""
+        return self._row.route == Route.PERSON or self._journal.experiments_left_to_start() < 1
 
-    def _may_simplify(self, candidate: Candidate) -> bool:
+    def _counts_as_simplification(self, candidate: Candidate) -> bool:
+        """Check whether the change removes code, and `simplify_within` is set."""
         within = self._settings.metric.simplify_within
-        return within is not None and gates.removes_code(candidate.proposal.change)
+        return within is not None and gates.shrinks_code(candidate.proposal.change)
 
     def _shares_seeds(self) -> bool:
         return self._settings.evaluate.pairing != "off"

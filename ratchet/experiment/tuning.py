@@ -16,7 +16,7 @@ from ratchet.experiment.agents import Agents
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.results import Candidate, Draft, Failed
 from ratchet.judge.rule import advantage
-from ratchet.records import TUNING_TRIES, Attempt, Brief, Failure, Outcome, Purpose
+from ratchet.records import TUNING_TRIES, Brief, ExperimentSummary, Failure, Outcome, Purpose
 from ratchet.runtime.activity import Activity
 from ratchet.runtime.budget import Budget
 from ratchet.runtime.evaluator import Evaluator, Pair
@@ -47,7 +47,7 @@ class IdeaTuner:
 
     def tune(self, activity: Activity, draft: Draft) -> Draft:
         """Return the draft with the best values found for the constants that it names, or as it is."""
-        if not (draft.proposal.tune and draft.proposal.change):
+        if not (draft.proposal.constants_to_tune and draft.proposal.change):
             return draft
         if draft.needs_approval:
             self._note(activity, "Nothing is tuned, since a person approves the change as it stands.")
@@ -72,17 +72,17 @@ class IdeaTuner:
         hypothesis = f"{one_line(draft.proposal.hypothesis, 299 - len(suffix))} {suffix}".strip()
         # A pass after the keep would only repeat this one.
         untuned = [
-            key for key in draft.proposal.tuning.get("new", ()) if key not in {it.key for it in constants}
+            key for key in draft.proposal.tuner_data.get("new", ()) if key not in {it.key for it in constants}
         ]
-        tuning = {"new": untuned} if untuned else {}
-        return replace(tuned, proposal=replace(tuned.proposal, hypothesis=hypothesis, tuning=tuning))
+        tuner_data = {"new": untuned} if untuned else {}
+        return replace(tuned, proposal=replace(tuned.proposal, hypothesis=hypothesis, tuner_data=tuner_data))
 
     def _named(self, activity: Activity, draft: Draft) -> list[Constant]:
         """Return the constants that the draft names, and note each name that cannot be tuned."""
         with self.agents.context(activity, draft.parent).workspace(draft.proposal.change) as workspace:
             found = self._tuner().survey(workspace)
         constants, changed = [], {edit.path for edit in draft.proposal.change}
-        for name in draft.proposal.tune:
+        for name in draft.proposal.constants_to_tune:
             constants += (matches := by_name(found.constants, name, changed))
             if not matches:
                 left = by_name(found.left_alone, name, changed)
@@ -99,8 +99,8 @@ class IdeaTuner:
     ) -> _Leader | None:
         """Measure the draft, and then the tuner's values, all on one seed. Returns None if none of them works."""
         tuner, seed = self._tuner(), secrets.randbelow(2**31 - 1)
-        brief = replace(self.agents.briefs.brief(activity.experiment), keeps=(), recent=())
-        leader, attempt, proposal = None, Attempt(0, Outcome.RUNNING, "as written"), draft.proposal
+        brief = replace(self.agents.briefs.brief(activity.experiment), applied=(), recent=())
+        leader, attempt, proposal = None, ExperimentSummary(0, Outcome.RUNNING, "as written"), draft.proposal
         only, rescues = {"only": [it.key for it in constants]}, far_moves(constants)
         while attempt.id < (TUNING_TRIES if leader else _FAILURES) and self._has_room():
             activity.show(f"tuning, try {attempt.id + 1} of at most {TUNING_TRIES}")
@@ -118,14 +118,16 @@ class IdeaTuner:
             brief, leader = _with_result(brief, attempt, found, leader)
             start = leader.candidate.proposal if leader else draft.proposal
             context = self.agents.context(activity, draft.parent)
-            task = Task("tuner", brief, tuning=only if leader else only | next(rescues, {}))
+            task = Task("tuner", brief, tuner_data=only if leader else only | next(rescues, {}))
             with context.workspace(start.change) as workspace:
                 try:
                     reply = tuner.work(task, workspace, context)
                 except Exhausted:
                     break
                 proposal = replace(start, change=workspace.final_change())
-            attempt = Attempt(brief.experiment, Outcome.RUNNING, reply.text, tuning=reply.tuning)
+            attempt = ExperimentSummary(
+                brief.experiment, Outcome.RUNNING, reply.text, tuner_data=reply.tuner_data
+            )
         return leader
 
     def _measure(
@@ -169,7 +171,7 @@ class IdeaTuner:
 
 
 def _with_result(
-    brief: Brief, attempt: Attempt, found: _Leader | Failure, leader: _Leader | None
+    brief: Brief, attempt: ExperimentSummary, found: _Leader | Failure, leader: _Leader | None
 ) -> tuple[Brief, _Leader | None]:
     """Add a try to the brief that the tuner learns from, and return that with the leader after the try."""
     brief = replace(brief, experiment=attempt.id + 1)
@@ -186,5 +188,5 @@ def _with_result(
         attempt, outcome=Outcome.KEPT if gain > 0 else Outcome.DISCARDED, value=found.value, gain=gain
     )
     if gain > 0:
-        return replace(brief, parent_value=found.value, keeps=(*brief.keeps, attempt)), found
+        return replace(brief, parent_value=found.value, applied=(*brief.applied, attempt)), found
     return replace(brief, recent=(*brief.recent, attempt)), leader

@@ -1,5 +1,5 @@
 """Inspects the text of a change, so that one that breaks a rule is rejected before it is measured."""
 
-from ratchet.gates.rules import changes_metric_report, edit_outside_blocks, removes_code, seed_only
+from ratchet.gates.rules import find_edit_outside_blocks, find_metric_report_edit, seed_only, shrinks_code
 
-__all__ = ["changes_metric_report", "edit_outside_blocks", "removes_code", "seed_only"]
+__all__ = ["find_edit_outside_blocks", "find_metric_report_edit", "seed_only", "shrinks_code"]

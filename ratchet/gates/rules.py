@@ -56,7 +56,7 @@ def _without_seeds(code: list[Statement]) -> Iterator[tuple[int, str]]:
     return ((each.indent, rest) for each in code if (rest := without_seed(each.tokens)))
 
 
-def changes_metric_report(change: Change, metric: Metric) -> str | None:
+def find_metric_report_edit(change: Change, metric: Metric) -> str | None:
     """Return the `path:line` where a change alters how the metric is reported or overwrites it, or None.
 
     A report is a statement that prints or writes the metric, or another number that has a limit.
@@ -203,7 +203,7 @@ def _is_computed(code: list[Statement], reports: list[Statement], label: re.Patt
     return any(uses_data for _, found in _assignments(code, reports, label) for _, uses_data in found)
 
 
-def edit_outside_blocks(change: Change) -> str | None:
+def find_edit_outside_blocks(change: Change) -> str | None:
     """Return the path of a file that has EVOLVE-BLOCK markers and was changed outside them, or None."""
     return next((edit.path for edit in change if _edits_outside_blocks(edit)), None)
 
@@ -226,7 +226,7 @@ def _lines_outside_blocks(file: File | None) -> list[str]:
     return outside
 
 
-def removes_code(change: Change) -> bool:
+def shrinks_code(change: Change) -> bool:
     """Return whether a change leaves both fewer lines and fewer characters of code."""
     old_lines, old_size = _code_size(each for edit in change for each in statements(edit.path, edit.before))
     new_lines, new_size = _code_size(each for edit in change for each in statements(edit.path, edit.after))

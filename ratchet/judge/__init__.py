@@ -7,9 +7,10 @@ has to beat. Start reading at `Evidence.judge`.
 from ratchet.judge.evidence import Evidence
 from ratchet.judge.noise import Gain, Noise
 from ratchet.judge.rule import Action, Rule, Verdict
-from ratchet.judge.schedule import ProofSchedule, cheap_pairs
+from ratchet.judge.schedule import MIN_CHEAP_PAIRS, ProofSchedule, affordable_pairs
 
 __all__ = [
+    "MIN_CHEAP_PAIRS",
     "Action",
     "Evidence",
     "Gain",
@@ -17,5 +18,5 @@ __all__ = [
     "ProofSchedule",
     "Rule",
     "Verdict",
-    "cheap_pairs",
+    "affordable_pairs",
 ]

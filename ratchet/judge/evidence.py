@@ -8,14 +8,14 @@ from itertools import combinations
 
 from ratchet.judge.noise import Noise, difference, estimate_noise, finite, mean, noise_near_level
 from ratchet.judge.rule import (
-    CHEAP_MOST_PAIRS,
+    CHEAP_MAX_PAIRS,
     Action,
     Rule,
     Verdict,
     advantage,
     compare,
+    decide_exact_or_greedy,
     decide_on_pairs,
-    decide_without_noise,
     deserves_proof,
     looks_promising,
 )
@@ -29,8 +29,10 @@ LEVEL_WINDOW = 6  # the incumbent's value is the mean of this many of its latest
 DRIFT_AFTER, EXACT_DRIFT_AFTER = 35, 25
 # A slump is this many results in a row, each worse by this many standard deviations. It suggests throttling.
 SLUMP, SLUMP_SDS = 12, 3.0
-LUCK_AFTER = 25  # an incumbent with one value, which may be luck, is measured again after this many others
-SEED_USES = 6  # a search that stays on one seed for longer finds what is lucky on that seed
+LONE_VALUE_DRIFT_AFTER = (
+    25  # an incumbent with one value, which may be luck, is measured again after this many others
+)
+MAX_SEED_USES = 6  # a search that stays on one seed for longer finds what is lucky on that seed
 SLOT_WINDOW = 60  # a slot remembers this many of its latest samples
 ALIKE_SDS = 2.0  # a first look may use another slot's values if the two slots are no further apart than this
 JUMP_SDS = 3.5  # a repeat has jumped if its residual is more than this many standard deviations
@@ -46,11 +48,11 @@ class Evidence:
 
     def __init__(self, goal: Goal) -> None:
         self._goal: Goal = goal
-        self._tick = 0
+        self._last_serial = 0
         self._trees: dict[str, dict[str, list[Sample]]] = {}  # by tree, then by slot
         self._slots: dict[str, deque[Sample]] = {}  # each slot's latest samples, of any tree
-        self._tied: dict[frozenset[str], bool] = {}  # whether a pair of slots has always agreed
-        self._apart: dict[frozenset[str], float] = {}  # how far its values were apart, the last time
+        self._slots_tied: dict[frozenset[str], bool] = {}  # whether a pair of slots has always agreed
+        self._slots_apart: dict[frozenset[str], float] = {}  # how far its values were apart, the last time
         self._repeats: deque[tuple[float, float]] = deque(maxlen=NOISE_WINDOW)  # values and their residuals
         self._paired_residuals: deque[float] = deque(maxlen=NOISE_WINDOW)  # as shares of the noise's sd
         self._noise = estimate_noise(())
@@ -60,12 +62,12 @@ class Evidence:
         return self._noise
 
     @property
-    def tick(self) -> int:
-        """Return the position of the latest measurement. A trial that starts now uses only later ones as proof."""
-        return self._tick
+    def last_serial(self) -> int:
+        """Return the serial number of the latest measurement. A trial that starts now uses only later ones as proof."""
+        return self._last_serial
 
     @property
-    def unshared_noise(self) -> float:
+    def same_seed_noise_share(self) -> float:
         """Return the share of the noise's sd that remains when two trees are compared on the same seed.
 
         It starts at 0.8, which counts as one observation.
@@ -74,24 +76,24 @@ class Evidence:
 
     def add(self, tree: str, slot: str, value: float, seed: int | None = None) -> None:
         """Record a measurement, and update what is known about the noise, the seeds and the slots."""
-        self._tick += 1
+        self._last_serial += 1
         by_slot = self._trees.setdefault(tree, {})
         series = by_slot.setdefault(slot, [])
         # The same seed again would tie, and so hide the noise.
         repeat = bool(series) and (seed is None or seed != series[-1].seed)
         jumped = repeat and self._update_noise(series, value)
-        series.append(Sample(self._tick, tree, seed, value, jumped))
-        del series[: -4 * CHEAP_MOST_PAIRS]
+        series.append(Sample(self._last_serial, tree, seed, value, jumped))
+        del series[: -4 * CHEAP_MAX_PAIRS]
         self._compare_slots(by_slot, slot)
         self._slots.setdefault(slot, deque(maxlen=SLOT_WINDOW)).append(series[-1])
-        self._update_unshared_noise(self._slots[slot])
+        self._update_same_seed_noise_share(self._slots[slot])
 
     def forget(self, tree: str) -> None:
         """Drop a tree's measurements. What they showed about the noise and the slots is kept."""
         self._trees.pop(tree, None)
 
     def forget_all(self) -> None:
-        """Drop every measurement, because the conditions changed and none compares with a later one."""
+        """Drop every tree's measurements, since the conditions changed. What is known of the noise and slots stays."""
         self._trees.clear()
 
     def slots_agree(self, slots: Sequence[str]) -> bool:
@@ -100,7 +102,7 @@ class Evidence:
         They may if the metric is exact, and each pair of slots has tied on some tree and has never differed.
         """
         pairs = combinations(set(slots), 2)
-        return self._noise.exact and all(self._tied.get(frozenset(pair), False) for pair in pairs)
+        return self._noise.exact and all(self._slots_tied.get(frozenset(pair), False) for pair in pairs)
 
     def baseline_needs_more(self, tree: str, slot: str) -> bool:
         """Return whether the baseline needs another measurement: it takes two if they tie, and else three."""
@@ -108,8 +110,7 @@ class Evidence:
         return count < (2 if self._noise.exact else 3)
 
     def drift_check_due(self, incumbent: str, slot: str) -> bool:
-        """Return whether to measure the incumbent again on this slot, in case the machine's speed has
-        changed.
+        """Return whether to measure the incumbent again on this slot, in case the machine has changed.
 
         That is due after many measurements of other trees, after a jump in its own value, or after a series
         of much worse results.
@@ -118,63 +119,74 @@ class Evidence:
         if not by_slot:
             return False
         series = self._series(incumbent, slot)
-        last = series[-1].tick if series else min(other[0].tick for other in by_slot.values())
-        since = [sample.value for sample in self._slots.get(slot, ()) if sample.tick > last]
+        last = series[-1].serial if series else min(other[0].serial for other in by_slot.values())
+        later_values = [sample.value for sample in self._slots.get(slot, ()) if sample.serial > last]
         lone = sum(map(len, by_slot.values())) == 1
-        interval = EXACT_DRIFT_AFTER if self._noise.exact else LUCK_AFTER if lone else DRIFT_AFTER
-        return len(since) >= interval or _unsettled(series) or self._slumped(series, since)
+        interval = EXACT_DRIFT_AFTER if self._noise.exact else LONE_VALUE_DRIFT_AFTER if lone else DRIFT_AFTER
+        return len(later_values) >= interval or _unsettled(series) or self._slumped(series, later_values)
 
     def judge(self, candidate: str, incumbent: str, slot: str, rule: Rule, since: int = 0) -> Verdict:
         """Decide whether to keep the candidate, stop, or measure one of the two trees again.
 
         The caller takes the measurement that is asked for, on the seed that is asked for, adds it and asks again,
-        until the action is KEEP or DISCARD. `since` is the `tick` at which the trial began.
+        until the action is KEEP or DISCARD. `since` is what `last_serial` was when the trial began.
         """
         if rule.greedy or self._noise.exact:
-            return self._judge_without_noise(candidate, incumbent, slot, rule)
-        new = [sample for sample in self._series(candidate, slot) if sample.tick > since]
-        if not rule.looks_first:
-            return self._prove(new, incumbent, slot, rule, since or (new[0].tick - 1 if new else self._tick))
+            return self._judge_exact_or_greedy(candidate, incumbent, slot, rule)
+        new = [sample for sample in self._series(candidate, slot) if sample.serial > since]
+        if not rule.starts_with_first_look:
+            return self._judge_pairs(
+                new, incumbent, slot, rule, since or (new[0].serial - 1 if new else self._last_serial)
+            )
         if not (old := self._samples_for_first_look(incumbent, slot)):
             return Verdict(Action.MEASURE_INCUMBENT)
         if not new:
             seed = old[-1].seed
-            worn = sum(sample.seed == seed for sample in self._slots.get(slot, ())) >= SEED_USES
-            return Verdict(Action.MEASURE_CANDIDATE, seed=seed if rule.same_seed and not worn else None)
+            seed_is_overused = (
+                sum(sample.seed == seed for sample in self._slots.get(slot, ())) >= MAX_SEED_USES
+            )
+            return Verdict(
+                Action.MEASURE_CANDIDATE, seed=seed if rule.same_seed and not seed_is_overused else None
+            )
         if len(new) == 1:
-            look = first_look(new[0], old, self._slots[slot], self._noise.sd, self.unshared_noise, self._goal)
+            look = first_look(
+                new[0], old, self._slots[slot], self._noise.sd, self.same_seed_noise_share, self._goal
+            )
             if not deserves_proof(look, self._noise, rule):
                 return Verdict(Action.DISCARD, look, new[0].value, looks_promising(look))
             return Verdict(Action.MEASURE_CANDIDATE, look, new[0].value)
-        return self._prove(new[1:], incumbent, slot, rule, new[1].tick)
+        return self._judge_pairs(new[1:], incumbent, slot, rule, new[1].serial)
 
     def current_value(self, tree: str) -> float | None:
-        """Return the tree's current value, on the run's earliest slot that has measured it."""
+        """Return the mean of the tree's latest measurements on the first slot that has any, or None."""
         for slot in self._slots:
             if series := self._series(tree, slot):
                 return mean(_values(_since_last_jump(series, LEVEL_WINDOW)))
         return None
 
-    def _judge_without_noise(self, candidate: str, incumbent: str, slot: str, rule: Rule) -> Verdict:
+    def _judge_exact_or_greedy(self, candidate: str, incumbent: str, slot: str, rule: Rule) -> Verdict:
         """Judge by the greedy rule, or on an exact metric. Every seed is new, so that any noise shows."""
         new, old = self._comparable(candidate, slot), self._comparable(incumbent, slot)
         if not new or not old:
             return Verdict(Action.MEASURE_INCUMBENT if new else Action.MEASURE_CANDIDATE)
         gain = compare(_values(new), _values(_since_last_jump(old, LEVEL_WINDOW)), self._noise, self._goal)
-        return Verdict(decide_without_noise(gain, rule), gain, mean(_values(new)))
+        return Verdict(decide_exact_or_greedy(gain, rule), gain, mean(_values(new)))
 
     def _samples_for_first_look(self, incumbent: str, slot: str) -> list[Sample]:
         """Return the incumbent's latest samples on this slot, or else on one that gives much the same values."""
         alike = (
             series
             for other, series in self._trees.get(incumbent, {}).items()
-            if self._apart.get(frozenset((slot, other)), math.inf) <= ALIKE_SDS * self._noise.sd
+            if self._slots_apart.get(frozenset((slot, other)), math.inf) <= ALIKE_SDS * self._noise.sd
         )
         return _since_last_jump(self._series(incumbent, slot) or next(alike, []), LEVEL_WINDOW)
 
-    def _prove(self, new: list[Sample], incumbent: str, slot: str, rule: Rule, since: int) -> Verdict:
-        """Judge on pairs alone. Their seeds are new, and neither luck nor a change of the machine favours a side."""
-        old = [sample for sample in self._series(incumbent, slot) if sample.tick > since]
+    def _judge_pairs(self, new: list[Sample], incumbent: str, slot: str, rule: Rule, since: int) -> Verdict:
+        """Decide on the pairs made so far, or ask for the next half of one.
+
+        Their seeds are new, and neither luck nor a change of the machine favours a side.
+        """
+        old = [sample for sample in self._series(incumbent, slot) if sample.serial > since]
         made, unpaired = pair_up(new, old, rule.same_seed)
         pairs = [pair for pair in made if not self._split_by_jump(*pair, slot)]
         if len(made) - len(pairs) >= TOO_MANY_JUMPS:
@@ -197,9 +209,9 @@ class Evidence:
 
     def _split_by_jump(self, mine: Sample, other: Sample, slot: str) -> bool:
         """Check whether most of a pair's gain may be a machine that slowed down between its two halves."""
-        if not other.jumped or other.tick < mine.tick:
+        if not other.jumped or other.serial < mine.serial:
             return False
-        before = [one.value for one in self._series(other.tree, slot) if one.tick < other.tick][-1:]
+        before = [one.value for one in self._series(other.tree, slot) if one.serial < other.serial][-1:]
         gain = advantage(mine.value, other.value, self._goal)
         return gain > 0 and any(advantage(mine.value, value, self._goal) < gain / 2 for value in before)
 
@@ -227,20 +239,25 @@ class Evidence:
         for other, series in by_slot.items():
             if other != slot:
                 pair, tied = frozenset((slot, other)), not difference(series[-1].value, own[-1].value)
-                self._tied[pair] = self._tied.get(pair, True) and tied
-                self._apart[pair] = abs(difference(mean(_values(own)), mean(_values(series[-LEVEL_WINDOW:]))))
+                self._slots_tied[pair] = self._slots_tied.get(pair, True) and tied
+                self._slots_apart[pair] = abs(
+                    difference(mean(_values(own)), mean(_values(series[-LEVEL_WINDOW:])))
+                )
 
     def _update_noise(self, series: list[Sample], value: float) -> bool:
         """Update the noise estimate with a repeated measurement, and return whether the value jumped."""
         # Compare with the last value rather than the mean, so that a shift in speed spoils only one residual.
         residual, before = abs(difference(value, series[-1].value)) / math.sqrt(2), self._noise
         self._repeats.append((value, residual))
-        if _is_exact_step([*_values(series[-4:]), value]) and sum(size > 0 for _, size in self._repeats) == 1:
+        if (
+            _is_shift_of_exact_value([*_values(series[-4:]), value])
+            and sum(size > 0 for _, size in self._repeats) == 1
+        ):
             self._repeats = deque((one for one in self._repeats if not one[1]), maxlen=NOISE_WINDOW)
         self._noise = noise_near_level(list(self._repeats))
         return before.df > 0 and residual > JUMP_SDS * before.sd
 
-    def _update_unshared_noise(self, latest: deque[Sample]) -> None:
+    def _update_same_seed_noise_share(self, latest: deque[Sample]) -> None:
         """If the last sample completes a pair, update how much noise a shared seed leaves.
 
         That shows in how far this pair's difference is from that of the same two trees' last pair.
@@ -257,12 +274,12 @@ class Evidence:
                 self._paired_residuals.append(min(abs(change) / 2 / self._noise.sd, JUMP_SDS))
                 return
 
-    def _slumped(self, series: list[Sample], since: list[float]) -> bool:
+    def _slumped(self, series: list[Sample], later_values: list[float]) -> bool:
         """Return whether the slot's latest results were all much worse than the incumbent."""
-        if self._noise.exact or not series or len(since) < SLUMP:
+        if self._noise.exact or not series or len(later_values) < SLUMP:
             return False
         level, bar = mean(_values(_since_last_jump(series, LEVEL_WINDOW))), -SLUMP_SDS * self._noise.sd
-        return all(advantage(value, level, self._goal) < bar for value in since[-SLUMP:])
+        return all(advantage(value, level, self._goal) < bar for value in later_values[-SLUMP:])
 
 
 def _values(samples: Sequence[Sample]) -> list[float]:
@@ -285,7 +302,7 @@ def _unsettled(series: list[Sample]) -> bool:
     return 0 < len(level) < SAMPLES_TO_SETTLE and level[0].jumped
 
 
-def _is_exact_step(values: list[float]) -> bool:
+def _is_shift_of_exact_value(values: list[float]) -> bool:
     """Return whether two equal values are followed by three at another value.
 
     That is an exact metric on a machine that changed, and so is not noise.

@@ -79,7 +79,7 @@ class _Estimate:
 
     def p_above(self, bar: float) -> float:
         """Return how likely so high a mean would be if the true gain were only `bar`."""
-        return tail_probability(self.gain.errors_above(bar), self.df) if self.df else 0.5
+        return tail_probability(self.gain.standard_errors_above(bar), self.df) if self.df else 0.5
 
     def p_below(self, bar: float) -> float:
         return 1 - self.p_above(bar)

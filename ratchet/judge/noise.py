@@ -29,7 +29,7 @@ class Gain:
     error: float  # the standard error of `amount`
     candidate_count: int  # how many measurements each side has
     incumbent_count: int
-    seeds: tuple[int, ...] = ()  # of the candidate's measurements behind it, if some others were left out
+    seeds: tuple[int, ...] = ()  # of the candidate's measurements that it rests on; empty if it rests on all
 
     def __str__(self) -> str:
         plural = "" if self.candidate_count == 1 else "s"
@@ -38,7 +38,7 @@ class Gain:
             return f"{self.amount:.6g} (exact: {counts})"
         return f"{float(f'{self.amount:.3g}'):g} ± {float(f'{self.error:.2g}'):g} ({counts})"
 
-    def errors_above(self, min_gain: float) -> float:
+    def standard_errors_above(self, min_gain: float) -> float:
         """Return by how many standard errors the gain exceeds `min_gain`, which is Student's t."""
         if self.error == 0:
             return math.inf if self.amount > min_gain else -math.inf

@@ -15,28 +15,31 @@ from ratchet.records import Goal
 
 # A bar is the gain that a candidate must reach, in standard errors. The benchmark keep_rule shows what
 # changing any of these numbers costs.
-CLEAR_BAR = 3.0  # for a first look to be worth a proof of its own
-EARLY_DF = 8  # with fewer repeats the noise is barely known, and a first look needs two thirds of its bar
-NEAR_MISS_BAR = 0.15  # for a first look to make a near miss
-CHEAP_NEAR_MISS_BAR = 1.0  # after a whole trial where measuring is cheap
-DROP_BAR = (
+STRONG_GAIN_BAR = 3.0  # a first look above this is worth a proof of its own
+FEW_REPEATS = 8  # with fewer repeats the noise is barely known, and a first look needs two thirds of its bar
+NEAR_MISS_BAR = 0.15  # a first look above this makes a near miss
+CHEAP_NEAR_MISS_BAR = 1.0  # the same for the pairs of a trial where measuring is cheap
+GIVE_UP_BAR = (
     -0.5
-)  # with scarce evaluations, a candidate or bundle below this on fresh pairs is given up for good
-KEEP_P, CHEAP_P = 0.05, 0.0005  # the one-sided p-value that a keep must be below
+)  # with scarce evaluations, a candidate or bundle whose pairs are below this is given up for good
+# A keep's one-sided p-value must be below one of these: where evaluations are scarce; the same, if its first
+# look had a lower bar than usual and so says less; and where measuring is cheap.
+KEEP_P, LOW_BAR_KEEP_P, CHEAP_P = 0.05, 0.05 / 3, 0.0005
 # Each candidate adds this much to the p-value of the next bundle, so that luck is kept at a fixed rate for each
 # candidate, however often bundles are tried.
-P_FOR_EACH_TRY = 0.004
-MOST_P_AT_FIRST, MOST_P = 0.25, 0.08  # real gains grow rare, so a later bundle is more often luck
-MOST_PAIRS, CHEAP_MOST_PAIRS, SIMPLIFICATION_MOST_PAIRS = 3, 20, 8  # of one comparison
-OWN_SD_FROM = 8  # with this many values, a tree's own standard deviation replaces the run's
-OWN_SD_FROM_PAIRS = 4  # the same for the differences within pairs
-LEAST_OWN_SD = 0.02  # as a share of the run's, since a coarse metric can give equal differences by chance
+P_PER_EXPERIMENT = 0.004
+# The limits on that p-value. Real gains grow rare, so a later bundle is more often luck.
+MAX_P_OF_FIRST_BUNDLE, MAX_P_OF_LATER_BUNDLE = 0.25, 0.08
+MAX_PAIRS, CHEAP_MAX_PAIRS, SIMPLIFICATION_MAX_PAIRS = 3, 20, 8  # of one comparison
+MIN_VALUES_FOR_OWN_SD = 8  # with this many values, a tree's own standard deviation replaces the run's
+MIN_PAIRS_FOR_OWN_SD = 4  # the same for the differences within pairs
+MIN_OWN_SD = 0.02  # as a share of the run's, since a coarse metric can give equal differences by chance
 
 
 class Action(Enum):
     """Says what the caller must do next with a candidate."""
 
-    KEEP = auto()
+    KEEP = auto()  # as far as the measurements go; the review and the keep lock come after
     DISCARD = auto()
     MEASURE_CANDIDATE = auto()
     MEASURE_INCUMBENT = auto()
@@ -50,34 +53,38 @@ class Rule:
     min_gain: float = 0.0  # the gain to exceed; a negative one allows a candidate to be up to that much worse
     bundle: bool = False  # its parts have had their first looks, so it goes straight to the proof
     cheap: bool = False  # measuring costs little, so take more measurements and ask for stronger proof
-    max_pairs: int = MOST_PAIRS  # pairs of one proof
+    max_pairs: int = MAX_PAIRS  # pairs of one proof
     same_seed: bool = True  # the two trees are compared on the same seeds
-    first_look_bar: float = CLEAR_BAR  # the bar for a first look to be followed by a proof
-    tries: int = 0  # experiments judged since the last keep or bundle
-    had_keep_or_bundle: bool = False
+    first_look_bar: float = STRONG_GAIN_BAR  # the bar for a first look to be followed by a proof
+    experiments_since_proof: int = 0  # experiments judged since the last keep or bundle
+    had_keep_or_bundle: bool = False  # at any time in this run
 
     @property
-    def looks_first(self) -> bool:
+    def is_simplification(self) -> bool:
+        """Check whether the candidate only has to be not much worse, since it removes code."""
+        return self.min_gain < 0
+
+    @property
+    def starts_with_first_look(self) -> bool:
         """Check whether one measurement of the candidate, against old ones of the incumbent, comes first."""
         return not (self.bundle or self.cheap)
 
     @property
     def max_p_value(self) -> float:
         """Return the p-value that a keep must be below."""
-        if self.min_gain < 0:
+        if self.is_simplification:
             return KEEP_P
         if self.bundle:
-            looks = self.max_pairs / 2  # each further look at the pairs is another chance for luck
-            most = MOST_P if self.had_keep_or_bundle else MOST_P_AT_FIRST
-            return max(CHEAP_P, min(P_FOR_EACH_TRY * self.tries, most) / (looks if self.cheap else 1))
-        return CHEAP_P if self.cheap else KEEP_P if self.first_look_bar >= CLEAR_BAR else KEEP_P / 3
+            # The p-value is tested after every pair, and each test is another chance for luck.
+            repeated_tests = self.max_pairs / 2 if self.cheap else 1
+            limit = MAX_P_OF_LATER_BUNDLE if self.had_keep_or_bundle else MAX_P_OF_FIRST_BUNDLE
+            return max(CHEAP_P, min(P_PER_EXPERIMENT * self.experiments_since_proof, limit) / repeated_tests)
+        return CHEAP_P if self.cheap else KEEP_P if self.first_look_bar >= STRONG_GAIN_BAR else LOW_BAR_KEEP_P
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Holds the judge's decision and the figures behind it. The figures are None until both trees are
-    measured.
-    """
+    """Holds the judge's decision, and the figures behind it, which are None until both trees are measured."""
 
     action: Action
     gain: Gain | None = None
@@ -102,13 +109,13 @@ def _standard_error(values: Sequence[float], noise: Noise) -> float:
     # A few values can show that a tree is noisier than the run, but only many that it is quieter.
     sd = (
         standard_deviation(values)
-        if len(values) >= OWN_SD_FROM
+        if len(values) >= MIN_VALUES_FOR_OWN_SD
         else max(standard_deviation(values), noise.sd)
     )
     return sd / math.sqrt(len(values))
 
 
-def decide_without_noise(gain: Gain, rule: Rule) -> Action:
+def decide_exact_or_greedy(gain: Gain, rule: Rule) -> Action:
     """Decide for an exact metric, where a gain must repeat once, or for the greedy rule, where it need not."""
     if gain.amount <= rule.min_gain:
         return Action.DISCARD
@@ -117,46 +124,56 @@ def decide_without_noise(gain: Gain, rule: Rule) -> Action:
 
 def deserves_proof(look: Gain, noise: Noise, rule: Rule) -> bool:
     """Decide after a first look whether to go on to pairs. A first look itself never keeps."""
-    t = look.errors_above(rule.min_gain)
-    if rule.min_gain < 0:
+    t = look.standard_errors_above(rule.min_gain)
+    if rule.is_simplification:
         return t > -2
-    return t > rule.first_look_bar * (2 / 3 if noise.df < EARLY_DF else 1)
+    return t > rule.first_look_bar * (2 / 3 if noise.df < FEW_REPEATS else 1)
 
 
 def looks_promising(look: Gain) -> bool:
     """Decide whether a first look makes a near miss. Gains under `min_gain` count, since they add up."""
-    return look.errors_above(0) > NEAR_MISS_BAR
+    return look.standard_errors_above(0) > NEAR_MISS_BAR
 
 
 def decide_on_pairs(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[Action, Gain, bool]:
     """Decide from the gain within each fresh pair. Returns the action, the gain, and whether it is a near miss."""
-    gain, luck = _weigh(gains, noise, rule)
-    if luck < rule.max_p_value:
+    gain, p_value = _t_test(gains, noise, rule)
+    if p_value < rule.max_p_value:
         return Action.KEEP, gain, False
-    count, t = len(gains), gain.errors_above(rule.min_gain)
-    max_pairs = max(rule.max_pairs, SIMPLIFICATION_MOST_PAIRS) if rule.min_gain < 0 else rule.max_pairs
-    if count < max_pairs and any((*gains, rule.min_gain)) and t >= _give_up_bar(count, max_pairs, rule):
+    count, t = len(gains), gain.standard_errors_above(rule.min_gain)
+    max_pairs = max(rule.max_pairs, SIMPLIFICATION_MAX_PAIRS) if rule.is_simplification else rule.max_pairs
+    all_tied = not any(gains) and not rule.min_gain
+    if count < max_pairs and not all_tied and t >= _give_up_bar(count, max_pairs, rule):
         return Action.MEASURE_CANDIDATE, gain, False
-    return Action.DISCARD, gain, gain.errors_above(0) > (CHEAP_NEAR_MISS_BAR if rule.cheap else DROP_BAR)
+    return (
+        Action.DISCARD,
+        gain,
+        gain.standard_errors_above(0) > (CHEAP_NEAR_MISS_BAR if rule.cheap else GIVE_UP_BAR),
+    )
 
 
-def _weigh(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[Gain, float]:
-    """Return the mean gain, and the probability that luck alone gives as much.
+def _t_test(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[Gain, float]:
+    """Return the mean gain, and its p-value: the probability that luck alone gives as much.
 
     A few pairs can show that two trees are noisier than the run. Only several can show that a shared seed makes
-    their difference quieter, and how much it does depends on the change.
+    their difference quieter. So with several, the pairs' own scatter is tried too, and the smaller p-value counts.
     """
     count, own, usual = len(gains), standard_deviation(gains), finite(noise.sd * math.sqrt(2))
     spreads = [(max(own, usual), max(noise.df, 1))]
-    if count >= OWN_SD_FROM_PAIRS:
-        spreads.append((max(own, LEAST_OWN_SD * usual), count - 1))
-    weighed = [(Gain(mean(gains), sd / math.sqrt(count), count, count), df) for sd, df in spreads]
-    found = ((gain, tail_probability(gain.errors_above(rule.min_gain), df)) for gain, df in weighed)
+    if count >= MIN_PAIRS_FOR_OWN_SD:
+        spreads.append((max(own, MIN_OWN_SD * usual), count - 1))
+    estimates = [(Gain(mean(gains), sd / math.sqrt(count), count, count), df) for sd, df in spreads]
+    found = (
+        (gain, tail_probability(gain.standard_errors_above(rule.min_gain), df)) for gain, df in estimates
+    )
     return min(found, key=lambda one: one[1])
 
 
 def _give_up_bar(count: int, max_pairs: int, rule: Rule) -> float:
-    """Return the gain, in standard errors, below which the pairs that are left are unlikely to prove it."""
-    if rule.min_gain < 0:
+    """Return the gain, in standard errors, below which the pairs that are left are unlikely to prove it.
+
+    It rises with each pair, since fewer are left to make up the difference.
+    """
+    if rule.is_simplification:
         return -1.5
-    return -1.2 + 3.2 * count / max_pairs if rule.cheap else DROP_BAR + 0.5 * (count - 1)
+    return -1.2 + 3.2 * count / max_pairs if rule.cheap else GIVE_UP_BAR + 0.5 * (count - 1)

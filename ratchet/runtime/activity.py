@@ -24,8 +24,8 @@ T = TypeVar("T")
 
 _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 900.0, 3600.0
 _OBSTACLE_SECONDS = 2.0
-# A wait needs a person once it has lasted this many times `guards.backoff`: 5 minutes and 30 seconds by default.
-OUTAGE_PATIENCE, OBSTACLE_PATIENCE = 150, 15
+# A person is alerted once a wait has lasted this many times `guards.backoff`: by default 5 minutes, and 30 seconds.
+OUTAGE_ALERT_AFTER, OBSTACLE_ALERT_AFTER = 150, 15
 _WATCHED_SECONDS = 10.0  # the longest wait that someone at the terminal is asked to sit through
 
 
@@ -38,7 +38,7 @@ class Activities:
     control: Control
     alerts: Alerts
     on_wait: Callable[[], None] = lambda: None  # called whenever some work begins to wait
-    patient: bool = True  # False for `doctor`, which reports what a run would wait out
+    waits_out_outages: bool = True  # False for `doctor`, which reports what a run would wait out
     in_progress: set["Activity"] = field(default_factory=set)
 
     @contextmanager
@@ -53,11 +53,11 @@ class Activities:
 
 
 class Activity:
-    """Several threads may share one, as the roles of a team do."""
+    """Shows what one experiment is doing, and waits out its outages. Several threads may share one."""
 
     def __init__(self, owner: Activities, experiment: int, cancel: Cancel, background: bool) -> None:
         self.experiment, self.cancel, self.background = experiment, cancel, background
-        self.had_slot = False  # its trial has begun, so a gentle stop lets it finish
+        self.trial_has_begun = False  # its trial has begun, so a gentle stop lets it finish
         self.urgent = False  # a person waits for it, so it is the first to get a slot, even in a pause
         self.obstacle: str | None = None  # why the slot that it holds cannot be used now
         self.seconds_held_up = 0.0  # by outages, obstacles and pauses
@@ -91,11 +91,12 @@ class Activity:
             self._journal.charge(self.experiment, seconds=time.monotonic() - began)
 
     def retry(
-        self, action: Callable[[], T], *, waits: int | None = None, patience: int = OUTAGE_PATIENCE
+        self, action: Callable[[], T], *, max_waits: int | None = None, alert_after: int = OUTAGE_ALERT_AFTER
     ) -> T:
-        """Call `action` until it meets no outage, waiting twice as long each time.
+        """Call `action` until it meets no outage, waiting twice as long each time, and return what it returns.
 
-        A busy git and a full disk count as outages. After `waits` waits, if that is given, Outage is raised.
+        A busy git and a full disk count as outages. After `max_waits` waits, if that is given, Outage is raised.
+        A person is alerted once the waits add up to `alert_after` times `guards.backoff`.
         """
         waited = 0.0
         with self._owner.alerts.during_wait() as alert:
@@ -105,15 +106,15 @@ class Activity:
                     with _as_outage():
                         return action()
                 except Outage as outage:
-                    if attempt == waits:
+                    if attempt == max_waits:
                         raise
                     reason, seconds = one_line(str(outage)).rstrip("."), self._backoff(outage, attempt)
-                    if not self._owner.patient and (attempt or seconds > _WATCHED_SECONDS):
+                    if not self._owner.waits_out_outages and (attempt or seconds > _WATCHED_SECONDS):
                         raise RatchetError(f"A run would wait until this clears: {reason}.") from outage
                 self._journal.event(
                     "outage", f"{reason}; trying again in {duration(seconds)}", self.experiment
                 )
-                if (waited := waited + seconds) >= patience * self._owner.settings.value.guards.backoff:
+                if (waited := waited + seconds) >= alert_after * self._owner.settings.value.guards.backoff:
                     alert(f"The run is held up: {reason}. It goes on by itself when that clears.")
                 again = time.strftime("%H:%M:%S", time.localtime(time.time() + seconds))
                 self._wait(f"waiting out an outage until {again}: {reason}", seconds)
@@ -125,12 +126,12 @@ class Activity:
         with self._owner.alerts.during_wait() as alert:
             try:
                 while obstacle := find_obstacle():
-                    if not self._owner.patient:
+                    if not self._owner.waits_out_outages:
                         raise RatchetError(f"A run would be paused: {obstacle}.")
                     self.obstacle = obstacle
                     if (
                         time.monotonic() - began
-                        >= OBSTACLE_PATIENCE * self._owner.settings.value.guards.backoff
+                        >= OBSTACLE_ALERT_AFTER * self._owner.settings.value.guards.backoff
                     ):
                         alert(f"The run is paused, because {obstacle}. It goes on when that clears.")
                     self._wait(f"paused: {obstacle}", _OBSTACLE_SECONDS)

@@ -14,7 +14,7 @@ from ratchet.store.rows import ExperimentRow
 
 @dataclass(frozen=True)
 class Version:
-    """A commit, and the experiment that made it. The baseline is experiment 0."""
+    """A commit, and the experiment that made it. The baseline is 0, and a guess has the id of its last near miss."""
 
     experiment: int
     commit: Commit
@@ -42,7 +42,7 @@ class Branch:
         return Version(experiment, self._repository.load(sha))
 
     def version_at(self, sha: str | None) -> Version:
-        """Return the base or the keep that has this commit."""
+        """Return the version with this commit. If no experiment made it, as with some guesses, its id is 0."""
         if sha == (best := self.best).commit.sha:
             return best
         keep = self._store.experiment_with_commit(self._journal.run.name, sha or "")
@@ -55,7 +55,10 @@ class Branch:
         return row.value
 
     def peak(self) -> Version:
-        """Return the keep with the best value. Simplifications are held to it, so a series of them cannot slide."""
+        """Return the keep with the best value, which is the best unless a later simplification cost something.
+
+        Simplifications are compared with it, so that a series of small losses cannot add up.
+        """
         with self._keeping:
             best, peak = self.best, self._peak
         return best if peak[0] == best.experiment else self.load(*peak)

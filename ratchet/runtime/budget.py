@@ -98,7 +98,7 @@ class Budget:
     def set_limits(self, limits: Limits) -> None:
         self._change(experiments=limits.experiments, seconds=limits.seconds, usd=limits.usd)
 
-    def hold_back(self, evaluations: int) -> None:
+    def reserve_for_verification(self, evaluations: int) -> None:
         """Keep the time and the money for this many evaluations for the verification at the end."""
         self._verification_evaluations = evaluations
 
@@ -124,7 +124,7 @@ class Budget:
             return None
         return max(0.0, self._row.usd - self._row.spent_usd - sum(self._reserved) - self._verification_usd())
 
-    def spent(self) -> str | None:
+    def why_spent(self) -> str | None:
         """Say which limit allows no further experiment, if one does."""
         row = self._row
         if self.experiments_left() <= 0:
@@ -175,7 +175,7 @@ class Budget:
             row = self._row
             self._change(spent_usd=row.spent_usd + usd, spent_experiments=row.spent_experiments + experiments)
 
-    def learn(self, usd: float, seconds: float | None = None) -> None:
+    def note_evaluation_cost(self, usd: float, seconds: float | None = None) -> None:
         """Take in what one evaluation cost, and how long it took if it was completed."""
         with self._changed:
             mean = self.evaluation_seconds

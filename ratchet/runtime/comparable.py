@@ -15,7 +15,7 @@ from ratchet.text import one_line
 _FIRST = threading.Lock()  # several slots measure the baseline at once, and only one of them sets the units
 
 
-def comparable(result: Result, metric: Metric, journal: Journal, *, from_known_code: bool) -> Result:
+def make_comparable(result: Result, metric: Metric, journal: Journal, *, from_known_code: bool) -> Result:
     """Return the result in the run's unit, or as a crash if it cannot be compared with the run's other results.
 
     Known code is anything but a new candidate. Its first result sets the run's units and the suite's members.
@@ -30,9 +30,9 @@ def comparable(result: Result, metric: Metric, journal: Journal, *, from_known_c
             units = {**result.units, metric.name: unit}
             journal.update_run(unit=unit, units=units, members=list(result.members))
     run = journal.run
-    if from_known_code and result.doubt:
+    if from_known_code and result.ambiguity:
         journal.warn(
-            "ambiguous", f"{result.doubt}, in a new run. This run goes on with the one printed last."
+            "ambiguous", f"{result.ambiguity}, in a new run. This run goes on with the one printed last."
         )
     if change := _change_of_members(run.members, list(result.members)):
         return _crashed(result, f"{metric.name} no longer measures the same things: {change}")

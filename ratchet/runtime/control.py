@@ -9,8 +9,8 @@ from ratchet.lock import Request
 class Control:
     def __init__(self, lost: Callable[[], str | None] = lambda: None) -> None:
         """`lost` says why the run's folder is no longer where it was, if it is not."""
-        self.now = Cancel()  # all work ends at once
-        self.stop = Cancel(self.now)  # nothing new starts, and nothing outside is waited for
+        self.stop_now = Cancel()  # all work ends at once
+        self.stop = Cancel(self.stop_now)  # nothing new starts, and nothing outside is waited for
         self.paused = False
         self.stopped_by: str | None = None  # how a person stopped the run: "on request", "by Ctrl-C"
         self.failure: str | None = None  # why the run cannot go on at all
@@ -25,18 +25,18 @@ class Control:
         """Take in what a person has asked for. None resumes after a pause."""
         if request in ("stop", "now"):
             self.stopped_by = by
-            (self.now if request == "now" else self.stop).set()
+            (self.stop_now if request == "now" else self.stop).set()
         else:
             self.paused = request == "pause"
 
-    def look_at_folder(self) -> None:
+    def stop_if_folder_lost(self) -> None:
         """End all work if the run's folder has been moved or deleted."""
         if not self.failure and (lost := self._lost()):
             self.failure = lost
-            self.now.set()
+            self.stop_now.set()
 
-    def check_folder(self) -> None:
+    def raise_if_folder_lost(self) -> None:
         """Raise Cancelled if the folder is gone, so that nothing which failed with it is blamed for that."""
-        self.look_at_folder()
+        self.stop_if_folder_lost()
         if self.failure:
-            self.now.check()
+            self.stop_now.check()

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, field, replace
 
 from ratchet.config import Settings
 from ratchet.errors import Blocked, Outage
-from ratchet.evaluation.slot import OUTAGES, Job, Result, Slot, evaluate_and_pay
+from ratchet.evaluation.slot import MAX_OUTAGE_WAITS, Job, Result, Slot, evaluate_and_pay
 from ratchet.records import Failure, Outcome, Purpose, Usage, Way
 from ratchet.runtime.activity import Activity
 from ratchet.runtime.branch import Version
 from ratchet.runtime.budget import Budget
-from ratchet.runtime.comparable import comparable
+from ratchet.runtime.comparable import make_comparable
 from ratchet.runtime.control import Control
 from ratchet.runtime.current import Current
 from ratchet.runtime.journal import Journal
@@ -23,10 +23,10 @@ from ratchet.runtime.small_outputs import SmallOutputs
 from ratchet.store.rows import MeasurementRow
 
 # A best that fails needs a person after three waits (1 + 2 + 4 times `guards.backoff`), and blocks after ten.
-_BEST_PATIENCE, _BEST_WAITS = 6, 10
-# These measure code that has never worked, and may itself cause outages.
-_UNTESTED = (Purpose.CANDIDATE, Purpose.CHOICE, Purpose.TUNING)
-_LOGGED = (Purpose.BASELINE, *_UNTESTED)  # their logs, numbers and outputs are kept as the experiment's
+_BEST_ALERT_AFTER, _BEST_MAX_WAITS = 6, 10
+# A candidate's code is new, so it may itself be the cause of an outage.
+_OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
+_LOGGED = (Purpose.BASELINE, *_OF_CANDIDATES)  # their logs, numbers and outputs are kept as the experiment's
 
 
 def new_seed() -> int:
@@ -35,7 +35,7 @@ def new_seed() -> int:
 
 @dataclass(frozen=True)
 class Pair:
-    """Holds the values of two versions that met the same machine and the same seed.
+    """Holds the values of two versions that `measure_pair` ran on the same slot and seed, to time or verify them.
 
     Only their ratio means anything if they ran together, since they shared a core.
     """
@@ -54,13 +54,13 @@ class BrokenPair:
     failure: Failure
     way: Way
     seed: int | None = None  # None if it never got to run
-    both_failed: bool = (
-        False  # which only shows on a shared core, since a pair in turn ends at its first failure
-    )
+    both_failed: bool = False  # only on a shared core, since a pair in turn ends at its first failure
 
 
 @dataclass
 class Evaluator:
+    """Evaluates versions on a slot that the caller holds, pays for that, and stores each measurement."""
+
     settings: Current[Settings]
     pool: CurrentPool
     budget: Budget
@@ -69,7 +69,9 @@ class Evaluator:
     control: Control
     small_outputs: SmallOutputs
     pairing: Pairing
-    unsealed: tuple[str, ...] = ()  # the limited numbers that only `run` reported, when the best was measured
+    self_reported_limits: tuple[
+        str, ...
+    ] = ()  # the names in `metric.limits` that the best's own code reported
     baseline_file_modes: Mapping[str, int] = field(default_factory=dict)  # of what its `run` wrote, by path
     metric_source: str = ""  # the line or the path that gave the metric, when the best was last measured
 
@@ -88,7 +90,7 @@ class Evaluator:
 
         Outages are waited out. For a candidate, Outage is raised after a few in a row.
         """
-        job = replace(self._job(version, split, seed), checks=checks, keep_outputs=purpose in _LOGGED)
+        job = replace(self._job(version, split, seed), checks=checks, hold_outputs=purpose in _LOGGED)
         if purpose is Purpose.BASELINE:
             job = replace(job, prints_cpu=None)
         epoch, (result,) = self._evaluate(activity, slot, [job], purpose)
@@ -97,10 +99,10 @@ class Evaluator:
             self._save_log_and_outputs(activity, version, result)
         if result.value is None:
             return _failure(result)
-        if purpose in (Purpose.BASELINE, Purpose.DRIFT):
-            self.unsealed, self.baseline_file_modes = (
-                result.unsealed,
-                result.written or self.baseline_file_modes,
+        if purpose in (Purpose.BASELINE, Purpose.RECHECK):
+            self.self_reported_limits, self.baseline_file_modes = (
+                result.self_reported_limits,
+                result.file_modes or self.baseline_file_modes,
             )
             self.metric_source = result.source
         return result.value
@@ -191,7 +193,7 @@ class Evaluator:
                 )
 
         try:
-            activity.retry(attempt, waits=_BEST_WAITS, patience=_BEST_PATIENCE)
+            activity.retry(attempt, max_waits=_BEST_MAX_WAITS, alert_after=_BEST_ALERT_AFTER)
         except Outage as outage:
             raise Blocked(
                 f"The best so far (experiment {best.experiment}) worked before, but has now failed {len(failures)} "
@@ -211,7 +213,7 @@ class Evaluator:
         watch = self.pairing.timed and settings.evaluate.pairing != "in-turn"
         run = self.journal.run
         return replace(
-            job, watch=watch, prints_cpu=run.prints_cpu, units=run.units, reads_last=run.reads_last
+            job, watch=watch, prints_cpu=run.prints_cpu, units=run.units, use_last_if_ambiguous=run.reads_last
         )
 
     def _evaluate(
@@ -221,16 +223,17 @@ class Evaluator:
         if activity.background:
             activity.wait_while_paused()  # experiments are held back by the scheduler instead
         found = activity.retry(
-            lambda: self._evaluate_once(activity, slot, jobs), waits=OUTAGES if purpose in _UNTESTED else None
+            lambda: self._evaluate_once(activity, slot, jobs),
+            max_waits=MAX_OUTAGE_WAITS if purpose in _OF_CANDIDATES else None,
         )
-        self.control.check_folder()
+        self.control.raise_if_folder_lost()
         return found
 
     def _evaluate_once(self, activity: Activity, slot: Slot, jobs: list[Job]) -> tuple[int, list[Result]]:
         """Run the jobs with the settings now in force, and pay for them even if an outage cuts them short."""
 
         def spend(usd: float) -> None:
-            self.budget.learn(usd / len(jobs))
+            self.budget.note_evaluation_cost(usd / len(jobs))
             if usd:
                 self.journal.charge(activity.experiment, usd=usd)
 
@@ -245,7 +248,9 @@ class Evaluator:
             began = time.monotonic()
             results = evaluate_and_pay(slot, jobs, activity.cancel, spend)
         if all(result.value is not None for result in results):
-            self.budget.learn(max(result.usd for result in results), (time.monotonic() - began) / len(jobs))
+            self.budget.note_evaluation_cost(
+                max(result.usd for result in results), (time.monotonic() - began) / len(jobs)
+            )
         return epoch, results
 
     def _record(
@@ -262,7 +267,7 @@ class Evaluator:
 
         With `completes_pair`, it is linked to the slot's previous measurement.
         """
-        result = self._check_against_baseline(result, purpose)
+        result = self._hold_to_baseline(result, purpose)
         if way is Way.TOGETHER and result.usage and (objection := self.pairing.objection(result.usage)):
             result = replace(result, value=None, failure=Failure(Outcome.REJECTED, f"`run` {objection}"))
         latest = self.pairing.latest(slot.name)
@@ -277,20 +282,23 @@ class Evaluator:
         activity.retry(lambda: self.small_outputs.write(version.experiment, result.small_outputs))
         self.journal.update(version.experiment, numbers=dict(result.numbers))
 
-    def _check_against_baseline(self, result: Result, purpose: Purpose) -> Result:
-        """Convert a result to the run's unit. Fail it if it rewrote fixed files that the baseline did not."""
+    def _hold_to_baseline(self, result: Result, purpose: Purpose) -> Result:
+        """Convert a result to the run's unit, and fail it if it changed a file outside `editable` as it ran.
+
+        Files that the baseline changes are allowed. For the baseline's own result, this stores which they are.
+        """
         run = self.journal.run
         if purpose is Purpose.BASELINE:
             if result.value is not None:
                 self.journal.update_run(
-                    rewritten=sorted({*run.rewritten, *result.rewritten}),
+                    rewritten=sorted({*run.rewritten, *result.changed_fixed_files}),
                     prints_cpu=result.prints_cpu,
                 )
-        elif files := [path for path in result.rewritten if path not in run.rewritten]:
+        elif files := [path for path in result.changed_fixed_files if path not in run.rewritten]:
             reason = f"it changed {', '.join(files[:5])} as it ran, outside `editable`"
             return replace(result, value=None, failure=Failure(Outcome.REJECTED, reason, repairable=False))
-        return comparable(
-            result, self.settings.value.metric, self.journal, from_known_code=purpose not in _UNTESTED
+        return make_comparable(
+            result, self.settings.value.metric, self.journal, from_known_code=purpose not in _OF_CANDIDATES
         )
 
     def _row(self, slot: Slot, job: Job, purpose: Purpose, result: Result) -> MeasurementRow:

@@ -6,7 +6,15 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from ratchet.config import CPU_SECONDS, WALL_SECONDS, names_time
-from ratchet.records import JUDGED, NOT_KEPT, Attempt, Curves, Outcome, Route, is_undecided
+from ratchet.records import (
+    COMPLETED,
+    NOT_KEPT,
+    Curves,
+    ExperimentSummary,
+    Outcome,
+    Route,
+    is_undecided,
+)
 from ratchet.runtime.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow
@@ -18,7 +26,7 @@ _MOVED_SHOWN, _MOVED_SHARE = 4, 0.05
 class History:
     def __init__(self, store: Store, journal: Journal) -> None:
         self._store, self._journal, self._run = store, journal, journal.run.name
-        self._cached: dict[Collection[Outcome], dict[int, Attempt]] = {}
+        self._cached: dict[Collection[Outcome], dict[int, ExperimentSummary]] = {}
         self._lock = threading.Lock()
         # What these read belongs to finished experiments, and so never changes.
         self.curves = lru_cache(16)(self._curves)
@@ -30,25 +38,27 @@ class History:
         return (row.value if row else None) or 0.0
 
     @cached_property
-    def earlier(self) -> tuple[Attempt, ...]:
+    def earlier(self) -> tuple[ExperimentSummary, ...]:
         """Return the latest attempts of other runs on the same metric, and of imported logs."""
         own = self._journal.run
         runs = [run for run in self._store.runs() if run.metric == own.metric or run.base is None]
         names = [run.name for run in runs if run.name != own.name and not run.hid_less_than(own)][
             -EARLIER_RUNS:
         ]
-        rows = (row for name in names for row in self._store.experiments(name, *JUDGED, last=RECENT))
-        return tuple(map(attempt, rows))[-RECENT:]
+        rows = (row for name in names for row in self._store.experiments(name, *COMPLETED, last=RECENT))
+        return tuple(map(summary_of, rows))[-RECENT:]
 
-    def keeps(self) -> tuple[Attempt, ...]:
+    def keeps(self) -> tuple[ExperimentSummary, ...]:
         return self._latest_finished((Outcome.KEPT,), KEEPS)
 
-    def in_the_code(self, others: Sequence[Attempt], in_guess: Sequence[int]) -> tuple[Attempt, ...]:
+    def in_the_code(
+        self, others: Sequence[ExperimentSummary], in_guess: Sequence[int]
+    ) -> tuple[ExperimentSummary, ...]:
         """Return the changes that proposals start from, all as keeps. A bundle is replaced by its parts.
 
         `in_guess` has the near misses in the best guess. They and the parts are looked up in `others`.
         """
-        known, steps = {one.id: one for one in others}, list[Attempt]()
+        known, steps = {one.id: one for one in others}, list[ExperimentSummary]()
         for keep in self.keeps():
             parts = [known[id] for id in keep.parts if id in known]
             if parts and len(parts) == len(keep.parts):
@@ -59,12 +69,12 @@ class History:
         steps += (replace(one, outcome=Outcome.KEPT, reason="not proven yet") for one in guessed)
         return tuple(steps[-KEEPS:])
 
-    def others(self, experiment: int) -> tuple[Attempt, ...]:
+    def others(self, experiment: int) -> tuple[ExperimentSummary, ...]:
         """Return the latest attempts that were not kept, and then all unfinished ones but this experiment."""
         unfinished = self._journal.unfinished()
         finished = self._latest_finished(NOT_KEPT, RECENT)
         listed = {experiment, *(one.id for one in finished)}
-        return (*finished, *(attempt(row) for row in unfinished if row.id not in listed))[-RECENT:]
+        return (*finished, *(summary_of(row) for row in unfinished if row.id not in listed))[-RECENT:]
 
     def since_parent_changed(self, in_guess: Sequence[int] = ()) -> tuple[int, bool]:
         """Return how many experiments were judged since the code last changed, and whether a panel has met since."""
@@ -89,12 +99,12 @@ class History:
         )
         return (*answers, *map(str.strip, undone))
 
-    def _latest_finished(self, outcomes: Collection[Outcome], count: int) -> tuple[Attempt, ...]:
+    def _latest_finished(self, outcomes: Collection[Outcome], count: int) -> tuple[ExperimentSummary, ...]:
         """Return them in order of finishing. A finished row never changes, so each is read only once."""
         with self._lock:
             ids, known = self._store.finished_ids(self._run, outcomes, count), self._cached.get(outcomes, {})
             rows = self._store.experiments_with_ids(self._run, [id for id in ids if id not in known])
-            known |= {row.id: attempt(row, self._numbers_at(row.parent)) for row in rows}
+            known |= {row.id: summary_of(row, self._numbers_at(row.parent)) for row in rows}
             self._cached[outcomes] = {id: known[id] for id in ids}
             return tuple(self._cached[outcomes].values())
 
@@ -109,9 +119,9 @@ class History:
         return {name: value for name, value in row.numbers.items() if name not in unwanted} if row else {}
 
 
-def attempt(row: ExperimentRow, parent_numbers: Mapping[str, float] | None = None) -> Attempt:
+def summary_of(row: ExperimentRow, parent_numbers: Mapping[str, float] | None = None) -> ExperimentSummary:
     route = Route(row.route) if row.route else None
-    return Attempt(
+    return ExperimentSummary(
         row.id,
         Outcome(row.outcome),
         row.hypothesis,
@@ -124,7 +134,7 @@ def attempt(row: ExperimentRow, parent_numbers: Mapping[str, float] | None = Non
         row.seconds,
         undecided=is_undecided(row.outcome, row.gain, row.gain_error, bundle=bool(row.parts)),
         files=tuple(row.files),
-        moved=_moved(parent_numbers or {}, row.numbers),
+        changed_numbers=_changed_numbers(parent_numbers or {}, row.numbers),
         note=row.note,
         builds_on=row.builds_on,
         members=row.members,
@@ -132,7 +142,9 @@ def attempt(row: ExperimentRow, parent_numbers: Mapping[str, float] | None = Non
     )
 
 
-def _moved(before: Mapping[str, float], after: Mapping[str, float]) -> tuple[tuple[str, float, float], ...]:
+def _changed_numbers(
+    before: Mapping[str, float], after: Mapping[str, float]
+) -> tuple[tuple[str, float, float], ...]:
     """Return the numbers that changed by the largest share, if that is more than a few per cent."""
     shares = {
         name: abs(value - before[name]) / max(abs(value), abs(before[name]))

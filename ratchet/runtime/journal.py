@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ratchet.project import RunFolder
-from ratchet.records import JUDGED, Outcome, Route
+from ratchet.records import COMPLETED, Outcome, Route
 from ratchet.runtime.budget import Budget
 from ratchet.runtime.listener import Listener
 from ratchet.runtime.notify import Notifier
@@ -16,7 +16,7 @@ from ratchet.text import one_line, plain
 
 
 class Journal:
-    """The only writer of the run's row and of its experiments' rows.
+    """Writes the run's row and its experiments' rows, which nothing else does.
 
     It keeps the unfinished ones in memory, and changes them there only after the database has taken the change.
     Every write survives `kill -9`. A `durable` one is slower, and also survives a power cut.
@@ -81,7 +81,7 @@ class Journal:
         with self._lock:
             return [row for row in self._open.values() if row.id]
 
-    def experiments_unclaimed(self) -> float:
+    def experiments_left_to_start(self) -> float:
         """Return how many more experiments the budget allows, beyond the unfinished ones."""
         with self._lock:
             return self._budget.experiments_left() - sum(
@@ -148,16 +148,16 @@ class Journal:
         self._listener.doing(id, None)
 
     def finish(
-        self, id: int, outcome: Outcome, reason: str, *, keep_parts_queued: bool = False, **fields: Any
+        self, id: int, outcome: Outcome, reason: str, *, parts_stay_waiting: bool = False, **fields: Any
     ) -> ExperimentRow:
         """Give an experiment its outcome for good, and charge it to the budget in the same transaction.
 
-        A bundle's parts leave the queue of near misses with it, unless `keep_parts_queued` gives them another chance.
+        A bundle's parts leave the queue of near misses with it, unless `parts_stay_waiting` gives them another chance.
         """
         with self._lock:
             row = self._finished(id, outcome, reason, **fields)
-            count = int(outcome in JUDGED and row.route != Route.PERSON)
-            gone = {*(() if keep_parts_queued else row.parts), *(() if row.near_miss else (id,))}
+            count = int(outcome in COMPLETED and row.route != Route.PERSON)
+            gone = {*(() if parts_stay_waiting else row.parts), *(() if row.near_miss else (id,))}
             run = self._run.changed(near_misses=[one for one in self._run.near_misses if one not in gone])
             allowance = self._budget.tally()
             self._store.save(
@@ -174,7 +174,9 @@ class Journal:
             if asked := self._store.latest_approval(row.run, id):
                 self.park(id, "answered; it goes on with the run" if asked.answer else row.reason)
             elif row.awaits_review:
-                self.park(id, "a promising change that was cut off in its review; it goes on with the run")
+                self.park(
+                    id, "a promising change that was cut off in or after its review; it goes on with the run"
+                )
             else:
                 row = self._finished(id, Outcome.INTERRUPTED, why)
                 self._store.interrupt_experiment(row)

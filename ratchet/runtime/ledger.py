@@ -12,19 +12,19 @@ from ratchet.store import Store
 from ratchet.store.rows import MeasurementRow
 
 # The judge sees only these. It does not see values that were picked for being best, or those that check its work.
-FOR_THE_JUDGE = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.INCUMBENT, Purpose.DRIFT)
+FOR_THE_JUDGE = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.INCUMBENT, Purpose.RECHECK)
 _FLAKY_FOR = 200  # measurements after a failure of the best
 
 
 class Ledger:
-    """The judge's evidence. Live and on replay, it changes only through `_take_in`, in the order of the rows."""
+    """Holds the judge's evidence. Measurements reach it by `_add_to_evidence`, in the same order live and on replay."""
 
     def __init__(self, store: Store, journal: Journal) -> None:
         self._store, self._journal = store, journal
         self._evidence = Evidence(cast(Goal, journal.run.goal))
         self._lock = threading.RLock()
         self.crashes_in_a_row = 0  # of candidates
-        self._since_best_failed = _FLAKY_FOR
+        self._since_incumbent_failed = _FLAKY_FOR
         self._replay()
 
     @property
@@ -39,7 +39,7 @@ class Ledger:
     @property
     def flaky(self) -> bool:
         """Check whether code that had worked has failed of late, so that candidates may fail by chance."""
-        return self._since_best_failed < _FLAKY_FOR
+        return self._since_incumbent_failed < _FLAKY_FOR
 
     @contextmanager
     def evidence(self) -> Iterator[Evidence]:
@@ -60,7 +60,7 @@ class Ledger:
                 and not row.pairing
             ):
                 row = row.changed(epoch=epoch, first=self._evidence.current_value(row.tree) is None)
-            self._take_in(row := self._store.add(row, durable=False))
+            self._add_to_evidence(row := self._store.add(row, durable=False))
             if row.epoch is not None and self.noise.sd != self._journal.run.noise:
                 self._journal.update_run(noise=self.noise.sd, durable=False)
             return row
@@ -76,14 +76,15 @@ class Ledger:
             self._journal.update_run(epoch=self.epoch + 1, **run_fields)
             self._evidence.forget_all()
 
-    def _take_in(self, row: MeasurementRow) -> None:
+    def _add_to_evidence(self, row: MeasurementRow) -> None:
+        """Count a measurement's failure, or give its value to the judge."""
         if row.purpose == Purpose.CANDIDATE and (row.crashed or row.value is not None):
             self.crashes_in_a_row = self.crashes_in_a_row + 1 if row.crashed else 0
         if row.purpose in FOR_THE_JUDGE:
-            best_failed = (
+            incumbent_failed = (
                 row.value is None and row.purpose != Purpose.CANDIDATE and row.pairing != Way.TOGETHER
             )
-            self._since_best_failed = 0 if best_failed else self._since_best_failed + 1
+            self._since_incumbent_failed = 0 if incumbent_failed else self._since_incumbent_failed + 1
         if row.value is not None and row.epoch is not None:
             if row.first:
                 self._evidence.forget(row.tree)
@@ -96,7 +97,7 @@ class Ledger:
             if row.epoch is not None and row.epoch != epoch:
                 epoch = row.epoch
                 self._evidence.forget_all()
-            self._take_in(row)
+            self._add_to_evidence(row)
         if epoch != run.epoch:
             self._evidence.forget_all()
         on_branch = {

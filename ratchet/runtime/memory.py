@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ratchet.errors import SetupError
 from ratchet.project import Project
-from ratchet.records import JUDGED, MemoryVersion
+from ratchet.records import COMPLETED, MemoryVersion
 from ratchet.runtime.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import DocumentRow
@@ -47,7 +47,7 @@ class Memory:
     def unseen(self, most: int) -> list[int]:
         """Return the ids of the latest experiments that were judged after a model last rewrote the memory."""
         written = self._store.latest_document(self._run, KIND, by_person=False)
-        return self._store.finished_ids(self._run, JUDGED, most, after=written.at if written else 0)
+        return self._store.finished_ids(self._run, COMPLETED, most, after=written.at if written else 0)
 
     def replace(self, old: str, new: str) -> bool:
         """Put a model's text in place of `old`. Refuses if a person has saved the file meanwhile."""

@@ -77,7 +77,7 @@ class Pairing:
         settings, unit = self._settings.value, self._journal.run.unit
         if settings.evaluate.pairing == "auto" and involves_time(unit):
             return True
-        return settings.timing and settings.evaluate.pairing != "off"
+        return settings.is_timed and settings.evaluate.pairing != "off"
 
     @property
     def in_force(self) -> bool:

@@ -58,7 +58,7 @@ class SlotPool:
             self.slots, beside_agents = cluster.slots, cluster.includes_this_machine
         else:
             self.slots, beside_agents = self._slots(settings), True
-        self.timing_lock = TimingLock(enforced=settings.timing and beside_agents)
+        self.timing_lock = TimingLock(enforced=settings.is_timed and beside_agents)
         private_git = PrivateGit(repository, project.work / "git")
         self.workspaces = Workspaces(
             self.folder, self.host, layout, repository, private_git, self.timing_lock
@@ -152,5 +152,5 @@ def shape(settings: Settings) -> object:
         steps.slots,
         steps.gpus,
         steps.ray,
-        settings.timing,
+        settings.is_timed,
     )

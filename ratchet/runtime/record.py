@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ratchet import changes
 from ratchet.project import RunFolder
-from ratchet.records import JUDGED, SYMLINK, Change, Curves, Outcome, Purpose
+from ratchet.records import COMPLETED, SYMLINK, Change, Curves, Outcome, Purpose
 from ratchet.repo.files import empty, remove
 from ratchet.repo.git import GitError, Repository
 from ratchet.runtime.journal import Journal
@@ -26,7 +26,7 @@ from ratchet.text import number, one_line, plain
 EARLIER_IN_FULL = 200  # of each earlier run's latest experiments, beside its keeps
 CHANGE_BYTES = 2 * 2**20  # of one experiment's changed files
 
-_FINISHED = (Outcome.BASELINE, *JUDGED)
+_FINISHED = (Outcome.BASELINE, *COMPLETED)
 _COLUMNS = (
     "id",
     "outcome",

@@ -1,8 +1,8 @@
 """Hands out the slots, and the keep lock: the turn to make the next keep.
 
-Winners take the keep lock one at a time, the largest gain first. While one holds it the best does not move, so
-a winner that was measured on an older best needs to be measured again only once. Work that is waiting for
-something outside is passed over, so that it holds up nobody else.
+Winners take the keep lock one at a time, the largest gain first. So a winner that was measured on an older best
+usually needs to be measured again only once. Work that is waiting for something outside, such as the end of an
+outage, is passed over even if it holds the lock. `Branch.keep` therefore checks again that the best has not moved.
 """
 
 import threading
@@ -15,6 +15,8 @@ from ratchet.runtime.threads import TICK
 
 
 class Scheduler:
+    """Decides which experiment gets a slot next, and which winner is kept next."""
+
     def __init__(self, paused: Callable[[], bool]) -> None:
         self.slots: Sequence[Slot] = ()
         self._paused = paused
@@ -41,7 +43,9 @@ class Scheduler:
         with self._changed:
             self._asking.add(who)
             try:
-                self._wait(who, lambda: self._may_lease(who) and len(self._free) >= self._within_reach(count))
+                self._wait(
+                    who, lambda: self._may_lease(who) and len(self._free) >= self._obtainable_slots(count)
+                )
             finally:
                 self._asking.remove(who)
                 self._changed.notify_all()
@@ -53,26 +57,29 @@ class Scheduler:
                 self._free += self._using.pop(who)
                 self._changed.notify_all()
 
-    def note_gain(self, who: Activity, gain: float, *, won: bool = False) -> None:
-        """Take in how much better a candidate looks. Smaller winners wait until its trial is over.
-
-        With `won`, it joins the line for the keep lock. While the first in that line holds no slot, nobody else
-        is given one, because the best is about to move.
-        """
+    def reserve_place_for_keep(self, who: Activity, gain: float) -> None:
+        """Make winners with a smaller gain than this candidate has so far wait until its trial is over."""
         with self._changed:
             self._gains[who] = gain
-            if won:
-                self._winners.add(who)
             self._changed.notify_all()
 
-    def take_keep_lock(self, who: Activity, gain: float) -> None:
-        """Wait until this winner is the next to be kept. It holds the lock until it withdraws."""
+    def queue_for_keep_lock(self, who: Activity, gain: float) -> None:
+        """Put a winner in line for the keep lock.
+
+        While the first in that line holds no slot, nobody else is given one, because the best is about to move.
+        """
         with self._changed:
-            self.note_gain(who, gain, won=True)
+            self._winners.add(who)
+            self.reserve_place_for_keep(who, gain)
+
+    def take_keep_lock(self, who: Activity, gain: float) -> None:
+        """Wait until this winner is the next to be kept. It holds the lock until `leave_keep_queue`."""
+        with self._changed:
+            self.queue_for_keep_lock(who, gain)
             self._wait(who, lambda: self._next_keeper() is who)
             self._lock_holder = who
 
-    def withdraw(self, who: Activity) -> None:
+    def leave_keep_queue(self, who: Activity) -> None:
         """Give up the keep lock, and the place in line for it."""
         with self._changed:
             self._gains.pop(who, None)
@@ -81,7 +88,7 @@ class Scheduler:
                 self._lock_holder = None
             self._changed.notify_all()
 
-    def is_asking(self, who: Activity) -> bool:
+    def is_waiting(self, who: Activity) -> bool:
         """Check whether this activity is waiting for a slot, or for the keep lock."""
         with self._changed:
             behind = who in self._winners and who not in self._using and self._next_keeper() is not who
@@ -97,8 +104,8 @@ class Scheduler:
         first = min(self._asking, key=lambda other: (not other.urgent, other.experiment))
         return who.experiment == first.experiment and (who.urgent or not self._paused())
 
-    def _within_reach(self, count: int) -> int:
-        """Return how many of `count` slots are worth waiting for. One whose holder is stuck is not."""
+    def _obtainable_slots(self, count: int) -> int:
+        """Return how many of `count` slots to wait for, leaving out those whose holders wait for something outside."""
         stuck = sum(len(slots) for who, slots in self._using.items() if who.held_up)
         return max(1, min(count, len(self.slots) - stuck))
 

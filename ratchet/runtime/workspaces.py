@@ -17,7 +17,7 @@ from ratchet.errors import Outage
 from ratchet.evaluation.host import PreparedHost
 from ratchet.evaluation.local import LocalSlot
 from ratchet.evaluation.sandboxed_copy import Process, SandboxedCopy, user_paths
-from ratchet.evaluation.slot import OUTAGES, Job, evaluate_and_pay
+from ratchet.evaluation.slot import MAX_OUTAGE_WAITS, Job, evaluate_and_pay
 from ratchet.records import SYMLINK, Change, Edit, Failure, File, Outcome
 from ratchet.repo.copy import Survey
 from ratchet.repo.files import FOLDER, Entry, below, changed, remove, walk
@@ -134,7 +134,7 @@ class CopyWorkspace:
                 else {}
             )
             survey, self._folder.final_survey = self._folder.final_survey, None
-            self._sandboxed.lay_out({**self._files, **git}, survey)
+            self._sandboxed.reset_to({**self._files, **git}, survey)
 
     def change(self) -> Change:
         return self._change(self._sandboxed.copy.survey())
@@ -157,11 +157,11 @@ class CopyWorkspace:
                 break  # the gates refuse it, so the rest need not be read
         return tuple(sorted(edits, key=lambda edit: edit.path))
 
-    def step(self, name: Literal["build", "checks"]) -> Failure | None:
+    def run_step(self, name: Literal["build", "checks"]) -> Failure | None:
         change = self.change()
         if violation := self._owner.layout.scope.violation(change):
             return Failure(Outcome.REJECTED, violation)
-        if best_works := self._outages >= OUTAGES:
+        if best_works := self._outages >= MAX_OUTAGE_WAITS:
             self._step(name, ())  # raises Outage again unless the change is the cause
         try:
             failure = self._step(name, change)
@@ -190,7 +190,7 @@ class CopyWorkspace:
             launch.command,
             {**launch.env, "RATCHET_EXPERIMENT": str(self._request.experiment)},
             launch.seconds,
-            _Lines(stdout, launch.goes_on).write if launch.goes_on else stdout.write,
+            _Lines(stdout, launch.should_continue).write if launch.should_continue else stdout.write,
             stderr.write,
             prompt=launch.prompt,
             writable=(*launch.home, *user_paths(writable, self._owner.host.candidate.checkout)),
@@ -203,14 +203,14 @@ class CopyWorkspace:
         finished = None
         with self._owner.timing_lock.take("agent", self._request.cancel), suppress(_Stopped):
             finished = self._sandboxed.run(process, self._request.cancel)
-        spoiled = None
+        retry_reason = None
         if is_full(self.path.parent):  # an agent seldom notices that its edit was cut short
-            spoiled = "the disk is full, so the agent's edit may be incomplete"
+            retry_reason = "the disk is full, so the agent's edit may be incomplete"
         elif finished and finished.timed_out and (finished.slept or finished.stalled):
-            spoiled = "the machine or the daemon was suspended during the agent's turn"
+            retry_reason = "the machine or the daemon was suspended during the agent's turn"
         if finished is None:
-            return Exit(128 + signal.SIGKILL, False, stdout.text(), stderr.text(), spoiled, stopped=True)
-        return Exit(finished.code, finished.timed_out, stdout.text(), stderr.text(), spoiled)
+            return Exit(128 + signal.SIGKILL, False, stdout.text(), stderr.text(), retry_reason, stopped=True)
+        return Exit(finished.code, finished.timed_out, stdout.text(), stderr.text(), retry_reason)
 
     def _maybe_changed(self, survey: Survey) -> Iterator[tuple[str, Entry | None]]:
         """Yield the paths that may differ from the parent, with what is there now."""
@@ -248,8 +248,8 @@ class _Stopped(Exception):
 class _Lines:
     """Logs a launch's output, and passes each whole line to the agent, which may stop the launch."""
 
-    def __init__(self, log: CappedLog, goes_on: Callable[[str], bool]) -> None:
-        self._log, self._goes_on = log, goes_on
+    def __init__(self, log: CappedLog, should_continue: Callable[[str], bool]) -> None:
+        self._log, self._goes_on = log, should_continue
         self._unfinished = bytearray()
 
     def write(self, data: bytes) -> None:

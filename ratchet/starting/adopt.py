@@ -147,7 +147,7 @@ def _propose(project: Project, repository: Repository, answers: Answers, request
         table["program"] = folder.prefix + program
     if _runs_are_taken(repository) or any(below(name, ("runs",)) for name in draft.outputs):
         table["runs_dir"] = ASIDE
-    if validate(table, "The answers").metric.timing and (profile := draft.guess("profile")):
+    if validate(table, "The answers").metric.looks_like_time and (profile := draft.guess("profile")):
         table["evaluate"]["profile"] = folder.command(profile)
     notes = [*_about_guesses(answers, draft, table, editable), *draft.notes, *_about_copies(draft, table)]
     if draft.ran and not draft.ran.failure:

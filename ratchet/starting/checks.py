@@ -122,7 +122,7 @@ def agent_edits(runtime: Runtime, activity: Activity, choice: Choice, method: st
     row = runtime.journal.row(activity.experiment)
     said = one_line(proposal.objection or proposal.hypothesis, 200)
     if not proposal.change:
-        account = proposal.objection or "; ".join(proposal.doubts[:1]) or f"it said: {said}"
+        account = proposal.objection or proposal.why_empty or f"it said: {said}"
         raise SetupError(
             f"The agent changed no file. Make sure that it may edit, and that the method asks it to. "
             f"{account[0].upper()}{account[1:]}"

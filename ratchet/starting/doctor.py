@@ -73,7 +73,7 @@ class Doctor:
             with (
                 self._checking("baseline"),
                 lock_repository(self._project, "doctor") as lock,
-                open_scratch_runtime(lock, head, settings, self._screen, patient=False) as runtime,
+                open_scratch_runtime(lock, head, settings, self._screen, waits_out_outages=False) as runtime,
             ):
                 runtime.budget.set_limits(Limits(usd=settings.budget.usd))
                 self._try_steps(runtime)

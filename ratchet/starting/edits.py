@@ -113,7 +113,7 @@ def _break(runtime: Runtime, activity: Activity, paths: Collection[str], setting
         values.append(result.value)
     gain = compare(values, baseline_values(runtime), scatter, settings.metric.goal)
     text = f", {runtime.journal.run.metric} is {number(fmean(values))}"
-    if gain.amount and tail_probability(abs(gain.errors_above(0)), scatter.df) < _BY_LUCK:
+    if gain.amount and tail_probability(abs(gain.standard_errors_above(0)), scatter.df) < _BY_LUCK:
         return _Effect(True, f"{text}, so edits reach the metric")
     return _Effect(False, f"{text}, which cannot be told from the baseline")
 

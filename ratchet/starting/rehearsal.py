@@ -79,7 +79,7 @@ def rehearse(repository: Repository, settings: Settings, uncommitted: Collection
             settings, layout.scope, whole, layout.fixed, mounts, folder / "setup", repository, Cancel()
         )
         with closing(SandboxedCopy(folder / "copy", host.candidate, repository)) as sandboxed:
-            sandboxed.lay_out(
+            sandboxed.reset_to(
                 outputs.with_folders({**layout.visible(base), **own}, settings.evaluate.outputs)
             )
             yield Rehearsal(sandboxed, settings, level, folder / "out")

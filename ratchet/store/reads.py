@@ -8,7 +8,7 @@ from sqlalchemy import literal, select
 from sqlmodel import col, func
 
 from ratchet.errors import SetupError
-from ratchet.records import JUDGED, Curves, Outcome, Route
+from ratchet.records import COMPLETED, Curves, Outcome, Route
 from ratchet.store.database import NO_RUN, Database
 from ratchet.store.rows import (
     AllowanceRow,
@@ -177,12 +177,14 @@ class Reads(Database):
     def last_keep_or_bundle_at(self, run: str) -> float:
         """Return when the latest keep or bundle was judged, or 0."""
         is_proof = f"(+outcome = '{Outcome.KEPT}' OR route = '{Route.BUNDLE}')"
-        sql = f"SELECT finished_at {_finished_after(JUDGED)} AND {is_proof} ORDER BY finished_at DESC LIMIT 1"
+        sql = f"SELECT finished_at {_finished_after(COMPLETED)} AND {is_proof} ORDER BY finished_at DESC LIMIT 1"
         return next((at for (at,) in self._read_sql(sql, run, 0)), 0.0)
 
     def routes_since(self, run: str, after: float) -> dict[Route | None, int]:
         """Count the experiments that were judged after this time, by their route."""
-        found = self._read_sql(f"SELECT route, count(*) {_finished_after(JUDGED)} GROUP BY route", run, after)
+        found = self._read_sql(
+            f"SELECT route, count(*) {_finished_after(COMPLETED)} GROUP BY route", run, after
+        )
         return {route and Route(route): count for route, count in found}
 
     def totals(self, run: str) -> dict[str, Total]:

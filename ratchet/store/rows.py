@@ -89,17 +89,17 @@ class ExperimentRow(Row):
     nothing_new: bool = False  # its change was empty, or repeated an earlier one
     stalled: bool = False  # a loop guard ended the agent's turn
     awaits_review: bool = False  # its review has begun, so it is resumed if the run ends before its outcome
-    parts: list[int] = Field(default_factory=list, sa_type=JSON)  # of a bundle
+    parts: list[int] = Field(default_factory=list, sa_type=JSON)  # the near misses in it, if it is a bundle
     seeds: list[int] = Field(default_factory=list, sa_type=JSON)  # behind its gain; empty if all are
     epoch: int = 0  # the run's, when it was committed
-    tuning: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    tuning: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # its proposal's `tuner_data`
     plan: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     numbers: dict[str, float] = Field(default_factory=dict, sa_type=JSON)  # beside its last measurement
     files: list[str] = Field(default_factory=list, sa_type=JSON)  # the first few that it changed
     note: str = ""  # what its agent wants later ones to know
     builds_on: int | None = None  # the experiment whose change it started from
     risks: list[str] = Field(default_factory=list, sa_type=JSON)  # what reviewers say that it may break
-    retries: int | None = None  # the experiment whose change a person had measured again
+    retries: int | None = None  # the id of the experiment that a person has it measure again
     undoes: int | None = None  # the keep that a person took out with it. It is kept whatever its gain
     members: dict[str, list[float]] = Field(default_factory=dict, sa_type=JSON)  # of a suite: before, after
     method: str | None = None  # the digest of the document that it followed
@@ -107,6 +107,15 @@ class ExperimentRow(Row):
     usd: float | None = 0.0  # None when a part of the cost is unknown
     started_at: float = Field(default_factory=time.time)
     finished_at: float | None = None
+
+    @property
+    def is_bundle(self) -> bool:
+        return bool(self.parts)
+
+    @property
+    def is_retry_or_undo(self) -> bool:
+        """Check whether a person asked for it with `ratchet retry` or `ratchet undo`."""
+        return bool(self.retries or self.undoes)
 
 
 class NumberedRow(Row):
@@ -152,7 +161,7 @@ class MeasurementRow(NumberedRow):
     curves: dict[str, list[list[float | None]]] = Field(default_factory=dict, sa_type=JSON)
     usd: float = 0.0
     epoch: int | None = None  # the run's, when the judge was given this value; None if it was not
-    first: bool = False  # the judge held no earlier value of this tree
+    first: bool = False  # the judge held no earlier value of this tree, so a replay forgets any that it has
     pairing: str | None = None  # one of records.Way, if it is half of a pair for timing or verifying
     partner: int | None = None  # on the later row of a pair, the id of the earlier
     usage: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # what `run` was seen to do, if timed

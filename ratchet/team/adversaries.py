@@ -21,30 +21,30 @@ def review(runner: RoleRunner, proposal: Proposal, evidence: str) -> Review:
     change that could not be reviewed is rejected too. A risk never rejects it.
     """
     claim = data_section("The hypothesis and what was measured", f"{proposal.hypothesis}\n{evidence}")
-    material = (claim, diff_section(proposal.change))
-    vote = runner.vote(roles.SCEPTIC, *material, start=proposal.change)
+    sections = (claim, diff_section(proposal.change))
+    vote = runner.vote(roles.SCEPTIC, *sections, start=proposal.change)
     if not vote.answer and runner.allowance.spent:
         return Review("the experiment had no steps left (team.max_steps), so the change is unreviewed")
     if not vote.answer:
-        runner.note("guard", UNREVIEWED)
+        runner.record_event("guard", UNREVIEWED)
         return Review("the sceptic gave no usable verdict, so the change is unreviewed")
     findings = (
         finding for result in vote.majority if result.answer for finding in result.answer.with_evidence
     )
     for finding in dict.fromkeys(findings):
-        if _jury_upholds(runner, proposal, (*material, data_section("The finding", str(finding)))):
+        if _jury_upholds(runner, proposal, (*sections, data_section("The finding", str(finding)))):
             vote.mark_decisive()
             return Review(one_line(f"a sceptic's finding stands: {finding.description} ({finding.where})"))
     risks = (risk for result in vote.majority if result.answer for risk in result.answer.risks)
     return Review(risks=tuple(dict.fromkeys(risks))[:RISKS])
 
 
-def _jury_upholds(runner: RoleRunner, proposal: Proposal, material: tuple[str, ...]) -> bool:
+def _jury_upholds(runner: RoleRunner, proposal: Proposal, sections: tuple[str, ...]) -> bool:
     """Return whether a finding is upheld, which it is unless most of the jurors refute it.
 
     A juror who gives no answer has not refuted it.
     """
-    results = in_parallel(lambda _: runner.ask(roles.JUROR, *material, start=proposal.change), range(JURORS))
+    results = in_parallel(lambda _: runner.ask(roles.JUROR, *sections, start=proposal.change), range(JURORS))
     upheld = 2 * sum(bool(result.answer and result.answer.refuted) for result in results) <= JURORS
     for result in results:
         result.mark_decisive(result.answer is not None and result.answer.refuted != upheld)

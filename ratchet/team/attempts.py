@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
-from ratchet.records import Attempt, Curves
+from ratchet.records import Curves, ExperimentSummary
 from ratchet.text import member_changes, number, one_line
 
 _FILES_NAMED, _CURVES_COMPARED = 3, 4
@@ -12,12 +12,12 @@ _MARKS = (0, 5, 10, 25, 50, 75, 90, 100)  # per cent of a curve's length
 _SPIKE = 0.1  # of a curve's whole range
 
 
-def attempt_lines(attempts: Iterable[Attempt]) -> str:
+def attempt_lines(attempts: Iterable[ExperimentSummary]) -> str:
     """Give each attempt of this run a line, with its files and the other numbers that it moved."""
     return "\n".join(f"#{attempt.id} {_outcome(attempt)}{_details(attempt)}" for attempt in attempts)
 
 
-def earlier_lines(attempts: Iterable[Attempt]) -> str:
+def earlier_lines(attempts: Iterable[ExperimentSummary]) -> str:
     """Give each attempt of another run a line. Its id is left out, since it would be taken for one of this run."""
     return "\n".join(
         _outcome(attempt) + (" (could not be told from noise)" if attempt.undecided else "")
@@ -25,19 +25,19 @@ def earlier_lines(attempts: Iterable[Attempt]) -> str:
     )
 
 
-def _outcome(attempt: Attempt) -> str:
+def _outcome(attempt: ExperimentSummary) -> str:
     value = "" if attempt.value is None else f" at {number(attempt.value)}"
     reason = f" [{one_line(attempt.reason[:400], 200)}]" if attempt.reason else ""
     members = f" ({member_changes(attempt.members, 6)})" if attempt.members else ""
     return f"{attempt.outcome}{value}{members}: {one_line(attempt.hypothesis[:400], 200)}{reason}"
 
 
-def _details(attempt: Attempt) -> str:
+def _details(attempt: ExperimentSummary) -> str:
     more = " and more" if len(attempt.files) > _FILES_NAMED else ""
     parts = (
         f"builds on #{attempt.builds_on}" if attempt.builds_on else "",
         f"in {', '.join(attempt.files[:_FILES_NAMED])}{more}" if attempt.files else "",
-        ", ".join(f"{name} {before:.4g} -> {after:.4g}" for name, before, after in attempt.moved),
+        ", ".join(f"{name} {before:.4g} -> {after:.4g}" for name, before, after in attempt.changed_numbers),
     )
     return f" ({one_line('; '.join(filter(None, parts)), 260)})" if any(parts) else ""
 

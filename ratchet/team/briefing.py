@@ -12,7 +12,7 @@ from ratchet.agents.profiling import profile_command
 from ratchet.agents.tuner import findings
 from ratchet.changes import diff
 from ratchet.config import Settings
-from ratchet.records import Attempt, Brief, Change, Outcome
+from ratchet.records import Brief, Change, ExperimentSummary, Outcome
 from ratchet.team.attempts import attempt_lines, compared_curves, earlier_lines
 from ratchet.team.code import Leads, benchmark_source, editable_code
 from ratchet.team.markdown import bullets, data_section, fenced, paragraphs, section
@@ -137,7 +137,7 @@ class Briefing:
             changing=[edit.path for edit in self.start],
             profile=self._profile_places or (),
             words="\n".join((brief.suggestion or "", *commands, brief.method)),
-            kept=[path for keep in reversed(brief.keeps) for path in keep.files],
+            kept=[path for keep in reversed(brief.applied) for path in keep.files],
             benchmark="\n".join(self._benchmark_source.values()),
         )
         return section("The editable code", editable_code(self.workspace.path, self._editable, leads))
@@ -145,16 +145,16 @@ class Briefing:
     def history(self) -> str:
         """List this run's keeps, its latest failures, the experiments in flight and what agents have noted."""
         brief = self.brief
-        keeps = brief.keeps[-KEEPS_SHOWN:]
+        keeps = brief.applied[-KEEPS_SHOWN:]
         # Keeps and failures share one limit, so the prompt does not grow as keeps accumulate.
         not_kept = self._not_kept()[len(keeps) - ATTEMPTS_SHOWN :]
         in_flight = [a for a in brief.recent if a.outcome in IN_FLIGHT and a.hypothesis][-16:]
-        noted = sorted((a for a in (*brief.keeps, *brief.recent) if a.note), key=lambda a: a.id)[
+        noted = sorted((a for a in (*brief.applied, *brief.recent) if a.note), key=lambda a: a.id)[
             -NOTES_SHOWN:
         ]
         noise = f" One measurement varies by about {brief.noise:.2g}." if brief.noise else ""
         state = f"`{brief.metric}` was {number(brief.baseline)} at the start and is now {number(brief.parent_value)}."
-        if not brief.keeps:  # the two figures then differ only by noise
+        if not brief.applied:  # the two figures then differ only by noise
             state = f"Nothing has been kept yet, and `{brief.metric}` is {number(brief.parent_value)}."
         return paragraphs(
             section(f"Experiment {brief.experiment}", state + noise),
@@ -285,7 +285,7 @@ class Briefing:
             for _, path in found:
                 yield data_section(f"#{attempt.id}, not kept: its diff", excerpt(path, _DIFF_CHARACTERS))
 
-    def _not_kept(self) -> list[Attempt]:
+    def _not_kept(self) -> list[ExperimentSummary]:
         """Return the recent experiments that finished without being kept."""
         judged = (Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED)
         return [attempt for attempt in self.brief.recent if attempt.outcome in judged]

@@ -20,7 +20,7 @@ from ratchet.text import one_line, tail
 ROUNDS = 3
 
 # Takes the change so far and a further instruction, and returns the revised proposal.
-Maker = Callable[[Change, str], Proposal]
+Reviser = Callable[[Change, str], Proposal]
 
 
 def make_proposals(runner: RoleRunner, route: Route, plan: Plan | None) -> tuple[Proposal, ...]:
@@ -49,10 +49,10 @@ def make_plan(runner: RoleRunner, direction: str = "") -> Plan | None:
     )
 
 
-def revising_maker(runner: RoleRunner, role: roles.Role[answers.Answer], proposal: Proposal) -> Maker:
+def reviser_for(runner: RoleRunner, role: roles.Role[answers.Answer], proposal: Proposal) -> Reviser:
     """Return a function that has `role` edit the proposal's change further, keeping its hypothesis."""
 
-    def remake(start: Change, instruction: str) -> Proposal:
+    def revise_change(start: Change, instruction: str) -> Proposal:
         nonlocal proposal
         cheap = role is roles.PROPOSER and proposal.route is Route.CHEAP
         result = runner.edit(
@@ -62,16 +62,17 @@ def revising_maker(runner: RoleRunner, role: roles.Role[answers.Answer], proposa
             proposal,
             change=result.change,
             stalled=result.stalled,
-            objection=_why_not_asked(result),
+            why_empty=result.explain_no_change(),
+            objection=_out_of_steps_reason(result),
             note=one_line(f"{proposal.note} {answers.note(result.turn.answer)}", 600),
         )
         return proposal
 
-    return remake
+    return revise_change
 
 
-def run_checker(runner: RoleRunner, proposal: Proposal, maker: Maker) -> Proposal:
-    """Have the checker review a proposal, and `maker` fix what it finds, for up to ROUNDS rounds.
+def run_checker(runner: RoleRunner, proposal: Proposal, revise: Reviser) -> Proposal:
+    """Have the checker review a proposal, and `revise` fix what it finds, for up to ROUNDS rounds.
 
     Each round has a new checker. A proposal that no round passes is returned with an objection.
     """
@@ -95,7 +96,7 @@ def run_checker(runner: RoleRunner, proposal: Proposal, maker: Maker) -> Proposa
         open_findings = "; ".join(f"{finding.description} ({finding.where})" for finding in check.findings)
         if round_ < ROUNDS:
             findings = data_section("The checker's findings", bullets(check.findings))
-            proposal = maker(proposal.change, f"{findings}\n\n{roles.built_in_prompt('on-findings')}")
+            proposal = revise(proposal.change, f"{findings}\n\n{roles.built_in_prompt('on-findings')}")
     if not open_findings:
         return replace(proposal, objection="no checker gave a usable verdict", stalled=True)
     return replace(proposal, objection=one_line(f"open after {ROUNDS} rounds of checking: {open_findings}"))
@@ -112,11 +113,17 @@ def _propose(runner: RoleRunner, route: Route, angle: str) -> Proposal:
     result = runner.edit(roles.PROPOSER, angle, about_start, start=start, cheap=route is Route.CHEAP)
     hypothesis = answers.hypothesis(result.turn.answer) or "(no hypothesis was stated)"
     doubts = () if result.turn.ended == "done" else (f"the turn ended early: {result.turn.ended}",)
-    if not result.change:
-        doubts = (result.account(),)
-    proposal = Proposal(hypothesis, result.change, route, {}, doubts, _why_not_asked(result), result.stalled)
+    proposal = Proposal(
+        hypothesis,
+        result.change,
+        route,
+        doubts=doubts,
+        objection=_out_of_steps_reason(result),
+        stalled=result.stalled,
+        why_empty=result.explain_no_change(),
+    )
     proposal = _with_details_from_reply(runner, proposal, result)
-    return run_checker(runner, proposal, revising_maker(runner, roles.PROPOSER, proposal))
+    return run_checker(runner, proposal, reviser_for(runner, roles.PROPOSER, proposal))
 
 
 def _suggested_start(runner: RoleRunner) -> tuple[Change, str]:
@@ -137,13 +144,16 @@ def _with_details_from_reply(runner: RoleRunner, proposal: Proposal, result: Tur
     builds_on = next((id for id in named if id and runner.context.record_folder.change(id)), None)
     said = result.turn.answer
     return replace(
-        proposal, note=answers.note(said), builds_on=builds_on, tune=answers.constants_to_tune(said)
+        proposal,
+        note=answers.note(said),
+        builds_on=builds_on,
+        constants_to_tune=answers.constants_to_tune(said),
     )
 
 
-def _why_not_asked(result: TurnResult[Any]) -> str | None:
-    """Return why the role was never asked (the experiment had no steps left), or None if it was asked."""
-    return None if result.turn.prompt else result.turn.ended
+def _out_of_steps_reason(result: TurnResult[Any]) -> str | None:
+    """Return the reason if the role was never asked, since the experiment had no steps left. Otherwise None."""
+    return None if result.was_asked else result.turn.ended
 
 
 def _angle_section(runner: RoleRunner, attempt: int) -> str:
@@ -187,8 +197,11 @@ def _carry_out(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> 
     def revise(start: Change, instruction: str) -> Proposal:
         nonlocal made
         again = execute(start, instruction)
-        note, tune = one_line(f"{made.note} {again.note}", 600), again.tune or made.tune
-        made = replace(again, note=note, tune=tune, builds_on=again.builds_on or made.builds_on)
+        note, tune = (
+            one_line(f"{made.note} {again.note}", 600),
+            again.constants_to_tune or made.constants_to_tune,
+        )
+        made = replace(again, note=note, constants_to_tune=tune, builds_on=again.builds_on or made.builds_on)
         return made
 
     start, about_start = _suggested_start(runner)
@@ -200,15 +213,14 @@ def _carry_out(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> 
 def _with_reports(proposal: Proposal, results: Sequence[TurnResult[answers.ExecutorReport]]) -> Proposal:
     """Return the proposal with the doubts and the first objection from its executors' reports."""
     doubts = tuple(doubt for result in results if result.answer for doubt in result.answer.doubts)
-    if not proposal.change:
-        doubts = (*(result.account() for result in results), *doubts)
     objections = [f"the plan does not hold: {w.turn.disagreement}" for w in results if w.turn.disagreement]
     objections += [
         f"the {w.turn.role} gave no usable report{w.early_end_note}" for w in results if not w.answer
     ]
     objection = one_line(objections[0]) if objections else None
     stalled = any(result.stalled or not result.answer for result in results)
-    return replace(proposal, doubts=doubts, objection=objection, stalled=stalled)
+    why_empty = results[0].explain_no_change()
+    return replace(proposal, doubts=doubts, objection=objection, stalled=stalled, why_empty=why_empty)
 
 
 def _orchestrate(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> Proposal:
@@ -224,8 +236,8 @@ def _orchestrate(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -
     def do_part(index: int) -> None:
         paths = tuple(plan.parts[index]["paths"])
         job = section("Your part", f"Do part {index + 1} alone. You may edit only {', '.join(paths)}.")
-        material = (_plan_section(plan), retrieved, feedback, job)
-        results[index] = runner.ask(roles.WORKER, *material, start=proposal.change, paths=paths)
+        sections = (_plan_section(plan), retrieved, feedback, job)
+        results[index] = runner.ask(roles.WORKER, *sections, start=proposal.change, paths=paths)
         results[index].mark_decisive(
             results[index].change != proposal.change or results[index].turn.disagreement is not None
         )

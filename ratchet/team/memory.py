@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ratchet.records import Attempt, MemoryVersion
+from ratchet.records import ExperimentSummary, MemoryVersion
 from ratchet.team import answers, roles
 from ratchet.team.markdown import bullets, section
 from ratchet.team.runner import RoleRunner
@@ -20,7 +20,7 @@ def rewrite(runner: RoleRunner, versions: Sequence[MemoryVersion]) -> str | None
     )
     result = runner.ask(roles.ARCHIVIST, removed_section, f"The memory may have {LIMIT} characters.")
     result.mark_decisive(result.answer is not None)
-    attempts = (*runner.brief.keeps, *runner.brief.recent)
+    attempts = (*runner.brief.applied, *runner.brief.recent)
     return render(result.answer, added, removed, attempts) if result.answer else None
 
 
@@ -42,7 +42,7 @@ def render(
     memory: answers.MemoryNotes,
     added: Sequence[str],
     removed: Sequence[str],
-    attempts: Sequence[Attempt] = (),
+    attempts: Sequence[ExperimentSummary] = (),
 ) -> str:
     """Write the memory as Markdown, with the user's added lines and without those that they removed.
 
@@ -63,7 +63,7 @@ def render(
     return text
 
 
-def _rests_on_noise(dead_end: str, attempts: Sequence[Attempt]) -> bool:
+def _rests_on_noise(dead_end: str, attempts: Sequence[ExperimentSummary]) -> bool:
     """Check whether all the attempts behind a dead end are undecided: those that it cites, or else is worded like."""
     ids = {int(id) for id in re.findall(r"(?i)(?:#|experiment )(\d{1,9})", dead_end)}
     behind = [attempt for attempt in attempts if attempt.id in ids]

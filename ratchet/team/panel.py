@@ -58,7 +58,7 @@ def _distinct(runner: RoleRunner, results: Sequence[TurnResult[Idea]]) -> list[P
         if not (idea := result.answer):
             continue
         if any(_alike(idea, entry.idea) for entry in entries):
-            runner.note("team", f"Two of the panel's proposals count as one: {idea.hypothesis}")
+            runner.record_event("team", f"Two of the panel's proposals count as one: {idea.hypothesis}")
         else:
             entries.append(PanelEntry(idea, result))
     return entries
@@ -129,7 +129,7 @@ def _ask_user(runner: RoleRunner, vetted: Sequence[PanelEntry]) -> Plan:
     objections = "; ".join(
         f"{one_line(e.idea.hypothesis, 120)} ({one_line(e.objection or '', 160)})" for e in vetted
     )
-    runner.note(
+    runner.record_event(
         "question",
         f"Nothing has been kept for {runner.brief.since_parent_changed} experiments, and no proposal survived "
         f"the panel: {objections or 'no member answered'}. What should be tried next?",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ratchet.records import Failure, Proposal
 from ratchet.team import roles
 from ratchet.team.briefing import diff_section, error_pattern
-from ratchet.team.making import ROUNDS, failure_section, revising_maker, run_checker
+from ratchet.team.making import ROUNDS, failure_section, reviser_for, run_checker
 from ratchet.team.markdown import bullets, data_section, section
 from ratchet.team.runner import RoleRunner
 from ratchet.text import one_line, tail
@@ -22,23 +22,23 @@ def repair(runner: RoleRunner, proposal: Proposal, failures: Sequence[Failure]) 
     *before, last = failures
     if len(failures) > REPAIRS or not last.repairable:
         return None
-    material = [
+    sections = [
         diff_section(proposal.change),
         data_section("Earlier failures", bullets(f.reason for f in before)),
         failure_section(last),
     ]
     if len(failures) == 2 and runner.setup.enabled.reasoner:
-        if not (diagnosis := _diagnose(runner, proposal, material)):
+        if not (diagnosis := _diagnose(runner, proposal, sections)):
             return None
-        material.append(diagnosis)
+        sections.append(diagnosis)
     elif _signature(last) in map(_signature, before):
-        runner.note(
+        runner.record_event(
             "guard", f"The same error came back after a repair, so repairs stopped: {one_line(last.reason)}"
         )
         return None
-    maker = revising_maker(runner, roles.REPAIRER, proposal)
-    repaired = maker(proposal.change, "\n\n".join(filter(None, material)))
-    return None if repaired.change in (proposal.change, ()) else run_checker(runner, repaired, maker)
+    revise = reviser_for(runner, roles.REPAIRER, proposal)
+    repaired = revise(proposal.change, "\n\n".join(filter(None, sections)))
+    return None if repaired.change in (proposal.change, ()) else run_checker(runner, repaired, revise)
 
 
 def _signature(failure: Failure) -> tuple[str, str]:
@@ -46,9 +46,9 @@ def _signature(failure: Failure) -> tuple[str, str]:
     return error_pattern(failure.reason), error_pattern(tail(failure.log, 1))
 
 
-def _diagnose(runner: RoleRunner, proposal: Proposal, material: Sequence[str]) -> str | None:
+def _diagnose(runner: RoleRunner, proposal: Proposal, sections: Sequence[str]) -> str | None:
     """Return a diagnosis that a fresh refuter could not refute, or None if ROUNDS rounds yield none."""
-    shared_material = (section("The hypothesis", proposal.hypothesis), *material)
+    shared_material = (section("The hypothesis", proposal.hypothesis), *sections)
     facts: list[str] = []
     for _ in range(ROUNDS):
         known = data_section("Facts that refuted earlier diagnoses", bullets(facts))
@@ -64,5 +64,5 @@ def _diagnose(runner: RoleRunner, proposal: Proposal, material: Sequence[str]) -
             return diagnosis
         vote.mark_decisive()
         facts += [vote.answer.evidence] if vote.answer else []
-    runner.note("team", f"No diagnosis stood after {ROUNDS} rounds, so repairs stopped.")
+    runner.record_event("team", f"No diagnosis stood after {ROUNDS} rounds, so repairs stopped.")
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ratchet.records import Attempt, Brief, Outcome, Route
+from ratchet.records import Brief, ExperimentSummary, Outcome, Route
 from ratchet.team.briefing import IN_FLIGHT
 
 STRONG_FIRST = 8  # the strong model takes this many experiments first
@@ -24,19 +24,22 @@ def on_plateau(brief: Brief, plateau: int) -> bool:
 
 def new_constants_to_tune(brief: Brief) -> tuple[str, ...]:
     """Return the keys of the constants that a model's latest keep added, until the tuner has had its few tries."""
-    keep = next((it for it in reversed(brief.keeps) if it.route is not Route.TUNER), None)
+    keep = next((it for it in reversed(brief.applied) if it.route is not Route.TUNER), None)
     if not keep:
         return ()
-    keys, later = keep.tuning.get("new", ()), (it for it in (*brief.keeps, *brief.recent) if it.id > keep.id)
+    keys, later = (
+        keep.tuner_data.get("new", ()),
+        (it for it in (*brief.applied, *brief.recent) if it.id > keep.id),
+    )
     spent = sum(
-        it.route is Route.TUNER and not set(it.tuning.get("set", keys)).isdisjoint(keys) for it in later
+        it.route is Route.TUNER and not set(it.tuner_data.get("set", keys)).isdisjoint(keys) for it in later
     )
     return tuple(keys) if spent < min(PASS_PER_CONSTANT * len(keys), PASS_LENGTH) else ()
 
 
 def choose(brief: Brief, routes: Sequence[Route]) -> Route:
     """Return the route that is furthest below its share. A share grows with the square of the route's yield."""
-    known = (a for a in (*brief.keeps, *brief.recent) if a.route in routes and a.id != brief.experiment)
+    known = (a for a in (*brief.applied, *brief.recent) if a.route in routes and a.id != brief.experiment)
     attempts = sorted((a for a in known if a.id >= brief.experiment - YIELD_WINDOW), key=lambda a: a.id)
     taken = [attempt.route for attempt in attempts[-SHARE_WINDOW:]]
     if brief.experiment <= STRONG_FIRST or Route.STRONG not in taken[-MAX_WITHOUT_STRONG:]:
@@ -45,7 +48,7 @@ def choose(brief: Brief, routes: Sequence[Route]) -> Route:
     return min(routes, key=lambda route: (taken.count(route) + 0.5) / _yield(route, done) ** 2)
 
 
-def _yield(route: Route, done: Sequence[Attempt]) -> float:
+def _yield(route: Route, done: Sequence[ExperimentSummary]) -> float:
     """Return what a route has won for its cost.
 
     Keeps and gain count equally, as do time and dollars. Each is in units of the run's average.
@@ -56,7 +59,7 @@ def _yield(route: Route, done: Sequence[Attempt]) -> float:
     return (won + (1.0 if route is Route.STRONG else 0.5)) / (cost + PRIOR_COST)
 
 
-def _route_total(route: Route, attempts: Sequence[Attempt], *measures: list[float]) -> float:
+def _route_total(route: Route, attempts: Sequence[ExperimentSummary], *measures: list[float]) -> float:
     """Return the route's total of the measures, in units of the average attempt."""
     known = [measure for measure in measures if sum(measure) > 0] or [[1.0] * len(attempts)]
     own = [at for at, attempt in enumerate(attempts) if attempt.route is route]

@@ -77,8 +77,13 @@ class TurnResult(Generic[A]):
         """Return why the turn ended early, in brackets for a message, or "" if it ended normally."""
         return "" if self.turn.ended == "done" else f" ({self.turn.ended})"
 
-    def account(self) -> str:
-        """Say how the turn ended, which tools failed and what the agent said, to explain why it changed nothing."""
+    @property
+    def was_asked(self) -> bool:
+        """Check whether the agent got its prompt. It does not if the experiment has no steps left."""
+        return bool(self.turn.prompt)
+
+    def explain_no_change(self) -> str:
+        """Say how a turn that made no edits ended, which tools failed and what the agent said."""
         turn = self.turn
         failed = dict.fromkeys(
             f"{use.name} ({one_line(use.result, 100)})" for use in turn.tools if use.failed
@@ -143,44 +148,43 @@ class RoleRunner:
         for result in self._results:
             self.context.record(result.turn)
 
-    def edit(self, role: Role[A], *material: str, start: Change = (), cheap: bool = False) -> TurnResult[A]:
+    def edit(self, role: Role[A], *sections: str, start: Change = (), cheap: bool = False) -> TurnResult[A]:
         """Run a role whose edits are its answer.
 
-        `material` is added to its prompt, and `start` is applied to its workspace before it begins.
+        `sections` are added to its prompt, and `start` is applied to its workspace before it begins.
         """
         result: TurnResult[A] = self._run_role(
-            replace(self.setup.roles[role.name], cheap=cheap), material, start
+            replace(self.setup.roles[role.name], cheap=cheap), sections, start
         )
         result.mark_decisive(result.change != start)
         return result
 
-    def ask(self, role: Role[A], *material: str, start: Change = (), paths: Paths = None) -> TurnResult[A]:
+    def ask(self, role: Role[A], *sections: str, start: Change = (), paths: Paths = None) -> TurnResult[A]:
         """Run a role that has a typed answer.
 
         After an unusable answer it is asked once more, in one step and without tools. A reviewer starts afresh
         instead, since without what it had read it would judge blindly.
         """
         role = replace(self.setup.roles[role.name], paths=paths)
-        result = self._run_role(role, material, start)
+        result = self._run_role(role, sections, start)
         unfinished_edit = "edit" in role.tools and result.turn.ended != "done"
-        was_asked = bool(result.turn.prompt)
-        if result.answer is None and was_asked and role.retry_unusable and not unfinished_edit:
+        if result.answer is None and result.was_asked and role.retry_unusable and not unfinished_edit:
             last_reply = data_section(
                 "Your last reply, which had no usable answer", result.turn.answer[-4000:] or "(nothing)"
             )
             again = role if role.reviews else replace(role, tools=frozenset(), steps=1)
-            result = self._run_role(again, (*material, last_reply), result.change)
+            result = self._run_role(again, (*sections, last_reply), result.change)
         if result.answer is None:
-            self.note("team", f"The {role.name} gave no usable answer{result.early_end_note}.")
+            self.record_event("team", f"The {role.name} gave no usable answer{result.early_end_note}.")
         return result
 
-    def vote(self, role: Role[A], *material: str, start: Change = ()) -> Vote[A]:
+    def vote(self, role: Role[A], *sections: str, start: Change = ()) -> Vote[A]:
         """Ask a role the same question `team.votes` times, and return the majority.
 
         A majority is more than half of all who were asked, including those who gave no answer.
         """
         votes = self.setup.settings.team.votes
-        results = in_parallel(lambda _: self.ask(role, *material, start=start), range(votes))
+        results = in_parallel(lambda _: self.ask(role, *sections, start=start), range(votes))
         ballots = [(result.answer.ballot, result) for result in results if result.answer]
         sides = ([result for other, result in ballots if other == ballot] for ballot, _ in ballots)
         return Vote(next((side for side in sides if 2 * len(side) > votes), []))
@@ -188,23 +192,23 @@ class RoleRunner:
     def checks(self, change: Change) -> Failure | None:
         """Run the build and the checks on a change. Return the failure, or None if they pass."""
         with self.context.workspace(change) as workspace:
-            return self.context.retry(lambda: workspace.step("checks"))
+            return self.context.retry(lambda: workspace.run_step("checks"))
 
-    def note(self, kind: str, message: str) -> None:
+    def record_event(self, kind: str, message: str) -> None:
         """Record an event for the user."""
         self.context.record(Event(kind, message))
 
-    def _run_role(self, role: Role[A], material: Sequence[str], start: Change) -> TurnResult[A]:
+    def _run_role(self, role: Role[A], sections: Sequence[str], start: Change) -> TurnResult[A]:
         """Run a role within the limits on agents and on steps, and parse its answer."""
         with self._within_agent_limit():
             steps = self.allowance.take(role.steps or self.setup.settings.guards.steps)
             if not steps:
                 ended = f"the experiment has used its {self.setup.settings.team.max_steps} steps"
-                self.note("guard", f"The {role.name} was not asked: {ended} (team.max_steps).")
+                self.record_event("guard", f"The {role.name} was not asked: {ended} (team.max_steps).")
                 return TurnResult(Turn(role.name, "", "", "", ended, 0, 0.0, 0.0), start)
             used = 0  # a turn that an outage breaks off is made again, and must not use up the steps
             try:
-                result = self._call_agent(role, material, start, steps)
+                result = self._call_agent(role, sections, start, steps)
                 used = max(result.turn.steps, 1)
             finally:
                 self.allowance.give_back(steps - used)
@@ -214,7 +218,7 @@ class RoleRunner:
         self._results.append(result)
         return result
 
-    def _call_agent(self, role: Role[A], material: Sequence[str], start: Change, steps: int) -> TurnResult[A]:
+    def _call_agent(self, role: Role[A], sections: Sequence[str], start: Change, steps: int) -> TurnResult[A]:
         """Build the role's prompt, and have the agent work on it in a fresh workspace."""
         settings, brief = self.setup.settings, _without_notes(self.brief) if role.reviews else self.brief
         record = self.context.record_folder if role.tools and not role.reviews else None
@@ -234,7 +238,7 @@ class RoleRunner:
                 )
             )
             limit = f"You have at most {steps} steps, and the last must be your reply." if role.tools else ""
-            prompt = "\n\n".join(filter(None, (prompt, *material, limit, role.answer_instruction())))
+            prompt = "\n\n".join(filter(None, (prompt, *sections, limit, role.answer_instruction())))
             task = Task(
                 role.name,
                 brief,
@@ -269,8 +273,8 @@ class RoleRunner:
 
 
 def _without_notes(brief: Brief) -> Brief:
-    keeps, recent = (tuple(replace(one, note="") for one in some) for some in (brief.keeps, brief.recent))
-    return replace(brief, keeps=keeps, recent=recent)
+    keeps, recent = (tuple(replace(one, note="") for one in some) for some in (brief.applied, brief.recent))
+    return replace(brief, applied=keeps, recent=recent)
 
 
 def turn_record(task: Task, reply: Reply, seconds: float) -> Turn:

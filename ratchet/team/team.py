@@ -10,7 +10,7 @@ from typing import Any
 
 from ratchet.agents.base import AgentContext, Task
 from ratchet.agents.choice import Choice
-from ratchet.agents.tuner import Measuring, Tuner, brought_in
+from ratchet.agents.tuner import Measuring, Tuner, added_constants
 from ratchet.config import Settings
 from ratchet.errors import Exhausted
 from ratchet.records import Brief, Failure, MemoryVersion, Plan, Proposal, Review, Route
@@ -33,14 +33,15 @@ class Team:
     def __init__(self, settings: Settings, choice: Choice, root: Path) -> None:
         self._enabled = switches(settings.team, choice)
         agent_limit = threading.Semaphore(settings.team.max_agents)
-        cast, has_shell = roles.configured_roles(settings, root), choice.kind == "command"
-        self._setup = TeamSetup(settings, root, choice.agent, cast, self._enabled, agent_limit, has_shell)
+        configured_roles, has_shell = roles.configured_roles(settings, root), choice.kind == "command"
+        self._setup = TeamSetup(
+            settings, root, choice.agent, configured_roles, self._enabled, agent_limit, has_shell
+        )
         self._choice = choice
         self._tuner = choice.agent if choice.kind == "tuner" else Tuner(Measuring.of(settings))
         self._tuner_paused_until = 0
-        self._exhausted_constants: tuple[
-            str, ...
-        ] = ()  # a keep's new constants, of which none could be tuned
+        # A keep's new constants, if the tuner found nothing to try for any of them.
+        self._exhausted_constants: tuple[str, ...] = ()
         self._allowance = functools.lru_cache(4096)(
             lambda _experiment: StepAllowance(settings.team.max_steps)
         )
@@ -121,14 +122,14 @@ class Team:
         """Make the same hypothesis again on the new best, after its change conflicted with a later keep."""
         if proposal.route in MODEL_ROUTES and self._choice.kind != "tuner":
             with self._runner(brief, context) as runner:
-                maker = making.revising_maker(runner, roles.PROPOSER, proposal)
-                redone = maker(
+                revise = making.reviser_for(runner, roles.PROPOSER, proposal)
+                redone = revise(
                     (), f"{diff_section(proposal.change)}\n\n{roles.built_in_prompt('on-conflict')}"
                 )
-                return making.run_checker(runner, redone, maker)
+                return making.run_checker(runner, redone, revise)
         rejected = replace(proposal, change=(), objection="the change no longer fits the best")
         try:
-            return self._tune(brief, context, proposal.tuning) if "set" in proposal.tuning else rejected
+            return self._tune(brief, context, proposal.tuner_data) if proposal.made_by_tuner else rejected
         except Exhausted:
             return rejected
 
@@ -161,19 +162,19 @@ class Team:
         return () if keys == self._exhausted_constants else keys
 
     def _with_new_constants(self, proposal: Proposal) -> Proposal:
-        """Note in a model's proposal which constants it brings in, for the tuner's pass if it is kept."""
-        keys = brought_in(proposal.change)[:NEW_CONSTANTS] if self._enabled.tuner else []
-        return replace(proposal, tuning={"new": keys}) if keys else proposal
+        """Note in a model's proposal which constants it adds, so that the tuner tries them if it is kept."""
+        keys = added_constants(proposal.change)[:NEW_CONSTANTS] if self._enabled.tuner else []
+        return replace(proposal, tuner_data={"new": keys}) if keys else proposal
 
     def _runner(self, brief: Brief, context: AgentContext) -> RoleRunner:
         """Make a runner for an experiment. All runners of one experiment share its allowance of steps."""
         return RoleRunner(self._setup, brief, context, self._allowance(brief.experiment))
 
-    def _tune(self, brief: Brief, context: AgentContext, tuning: Mapping[str, Any]) -> Proposal:
-        """Have the tuner propose a change. `tuning` may name values to `set`, or the `only` constants to move."""
-        task, began = Task("tuner", brief, tuning=tuning), time.monotonic()
+    def _tune(self, brief: Brief, context: AgentContext, tuner_data: Mapping[str, Any]) -> Proposal:
+        """Have the tuner propose a change. `Task.tuner_data` says what it may be asked for."""
+        task, began = Task("tuner", brief, tuner_data=tuner_data), time.monotonic()
         with context.workspace() as workspace:
             reply = self._tuner.work(task, workspace, context)
             change = workspace.final_change()
         context.record(replace(turn_record(task, reply, time.monotonic() - began), decisive=bool(change)))
-        return Proposal(answers.hypothesis(reply.text), change, Route.TUNER, reply.tuning)
+        return Proposal(answers.hypothesis(reply.text), change, Route.TUNER, reply.tuner_data)

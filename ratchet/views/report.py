@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ratchet.project import Project
-from ratchet.records import JUDGED, Outcome, Route, is_undecided
+from ratchet.records import COMPLETED, Outcome, Route, is_undecided
 from ratchet.store import Step, Store
 from ratchet.store.rows import CallRow, MeasurementRow, RunRow
 from ratchet.text import counted, duration, number, one_line
@@ -76,7 +76,7 @@ def read_report(project: Project, name: str | None, *, with_diffs: bool = True) 
         dead_ends=tuple(entry for entry in reversed(discards) if _is_dead_end(entry)),
         moved=moved,
         failures=_failures(log),
-        routes=by_route([row for row in rows if row.outcome in JUDGED]),
+        routes=by_route([row for row in rows if row.outcome in COMPLETED]),
         totals=totals,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ratchet.project import Project
-from ratchet.records import JUDGED, Outcome, Route
+from ratchet.records import COMPLETED, Outcome, Route
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, RunRow, TurnRow
 from ratchet.text import counted, duration
@@ -67,7 +67,7 @@ class Stats:
 def read_stats(project: Project, name: str | None) -> Stats:
     with Store(project.database) as store:
         run = store.run(name)
-        judged = store.experiments(run.name, *JUDGED)
+        judged = store.experiments(run.name, *COMPLETED)
         turns, asked = store.turns_without_text(run.name), store.approvals(run.name)
     routes, roles = by_route(judged), _by_role(turns)
     answers = Counter(question.answer or "waiting" for question in asked)

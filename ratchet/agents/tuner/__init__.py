@@ -12,7 +12,7 @@ from ratchet.agents.tuner.constants import (
     Constant,
     LeftAlone,
     Survey,
-    brought_in,
+    added_constants,
     by_name,
     digest,
     rewrite,
@@ -32,7 +32,7 @@ __all__ = [
     "Measuring",
     "Survey",
     "Tuner",
-    "brought_in",
+    "added_constants",
     "by_name",
     "exhausted_message",
     "far_moves",
@@ -66,14 +66,14 @@ class Tuner:
     def work(self, task: Task, workspace: Workspace, context: AgentContext) -> Reply:
         """Choose new values and write them to the files. Raise Exhausted if there is nothing left to try.
 
-        The task's `tuning` may name values to `set`, and the `only` constants to choose among otherwise.
+        The task's `tuner_data` may name values to `set`, and the `only` constants to choose among otherwise.
         """
         with self._lock:
             found = self.survey(workspace)
             problems = [problem for problem in found.problems if problem not in self._reported]
             self._reported.update(problems)
-            moves, tuning = self._choose(task, found)
-            self._proposed[task.brief.experiment] = tuning
+            moves, tuner_data = self._choose(task, found)
+            self._proposed[task.brief.experiment] = tuner_data
             if len(self._proposed) > _REMEMBERED:
                 del self._proposed[next(iter(self._proposed))]
         for problem in problems[:5]:
@@ -84,35 +84,37 @@ class Tuner:
             workspace.path,
             {constant: constant.spelling(new) or constant.text for constant, new in values.items()},
         )
-        return Reply(_hypothesis(values, found.constants), "tuner", usd=0.0, tuning=tuning)
+        return Reply(_hypothesis(values, found.constants), "tuner", usd=0.0, tuner_data=tuner_data)
 
     def _choose(self, task: Task, found: Survey) -> tuple[Sequence[Move], Mapping[str, Any]]:
-        """Return the most promising moves that have not been tried, and the `tuning` to store for them."""
+        """Return the most promising moves that have not been tried, and the `tuner_data` to store for them."""
         from ratchet.agents.tuner.search import changes  # NumPy is slow to import
 
         others, in_flight = self._other_tunings(task.brief)
-        trees = {tuning.get(end) for tuning in others.values() for end in ("on", "tree")}
+        trees = {tuner_data.get(end) for tuner_data in others.values() for end in ("on", "tree")}
         # What was proposed since the last keep may have been carried onto this tree without the tuner.
-        last_keep = max((keep.id for keep in task.brief.keeps), default=0)
+        last_keep = max((keep.id for keep in task.brief.applied), default=0)
         since_keep = {
-            history.moves(tuning) for id, tuning in others.items() if id > last_keep or id in in_flight
+            history.moves(tuner_data)
+            for id, tuner_data in others.items()
+            if id > last_keep or id in in_flight
         }
         pending = [PastTry(history.moves(others[id]), others[id].get("at", {})) for id in sorted(in_flight)]
         busy = {move.key for past in pending for move in past.moves}
-        moved = {key for tuning in others.values() for key in tuning.get("set", ())}
+        moved = {key for tuner_data in others.values() for key in tuner_data.get("set", ())}
         at = {it.key: it.value for it in found.constants if it.key in moved}
         fingerprint = found.other_text_hash + sum(
             _value_hash(constant.key, constant.value) for constant in found.constants
         )
         standing = probation(found.constants, task.brief)
         # One on probation waits for its last move's result, unless there is nothing else to try.
-        only = task.tuning.get("only", ())
+        only = task.tuner_data.get("only", ())
         remaining = [
             it for it in found.constants if it.key not in standing.dropped and (it.key in only or not only)
         ]
         free = [it for it in remaining if it.key not in busy & standing.alone]
         for source in (
-            _repeated_moves(task.tuning, found),
+            _repeated_moves(task.tuner_data, found),
             changes(free, task.brief, pending, standing),
             changes(remaining, task.brief, pending, standing),
         ):
@@ -121,15 +123,15 @@ class Tuner:
                     _value_hash(move.key, move.new) - _value_hash(move.key, move.old) for move in moves
                 )
                 values = {move.key: [move.old, move.new] for move in moves}
-                tuning = {"set": values, "on": f"{fingerprint:x}", "tree": f"{tree:x}"}
-                if tuning["tree"] not in trees and history.moves(tuning) not in since_keep:
-                    return moves, {**tuning, "at": at, "beside": sorted(in_flight, reverse=True)}
+                tuner_data = {"set": values, "on": f"{fingerprint:x}", "tree": f"{tree:x}"}
+                if tuner_data["tree"] not in trees and history.moves(tuner_data) not in since_keep:
+                    return moves, {**tuner_data, "at": at, "beside": sorted(in_flight, reverse=True)}
         raise Exhausted(exhausted_message(found, standing.dropped))
 
     def _other_tunings(self, brief: Brief) -> tuple[dict[int, Mapping[str, Any]], set[int]]:
         """Return the other experiments' tunings by id, and the ids of those that are in flight."""
         attempts = history.attempts(brief)
-        others = {it.id: it.tuning for it in attempts if "set" in it.tuning} | self._proposed
+        others = {it.id: it.tuner_data for it in attempts if "set" in it.tuner_data} | self._proposed
         for id in (brief.experiment, *(it.id for it in attempts if it.outcome == Outcome.INTERRUPTED)):
             others.pop(id, None)
         finished = {it.id for it in attempts if it.outcome not in _UNFINISHED}
@@ -145,9 +147,9 @@ def _value_hash(key: str, value: Value) -> int:
     return digest(f"{key}={value if isinstance(value, str) else float(value)}")
 
 
-def _repeated_moves(tuning: Mapping[str, Any], found: Survey) -> Iterator[tuple[Move, ...]]:
+def _repeated_moves(tuner_data: Mapping[str, Any], found: Survey) -> Iterator[tuple[Move, ...]]:
     """Yield the moves that set an earlier proposal's values again, as far as those can still be set."""
-    wanted = {move.key: move.new for move in history.moves(tuning)}
+    wanted = {move.key: move.new for move in history.moves(tuner_data)}
     moves = tuple(
         Move(it.key, it.value, new)
         for it in found.constants

@@ -140,7 +140,7 @@ def by_name(items: Sequence[Named], name: str, likely_paths: Collection[str]) ->
     return []
 
 
-def brought_in(change: Change) -> list[str]:
+def added_constants(change: Change) -> list[str]:
     """Return the keys of the named values that a change adds to its files, whether or not they may be tuned."""
     keys = []
     for edit in change:

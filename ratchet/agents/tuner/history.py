@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ratchet.agents.tuner.literals import Value
-from ratchet.records import Attempt, Brief, Outcome
+from ratchet.records import Brief, ExperimentSummary, Outcome
 from ratchet.text import one_line
 
 FAILED = (Outcome.CRASHED, Outcome.REJECTED)
@@ -33,28 +33,28 @@ class PastTry:
     code_changes: int = 0  # how many changes of more than constants have been kept since
 
 
-def moves(tuning: Mapping[str, Any]) -> tuple[Move, ...]:
-    """Return the moves that an experiment's stored `tuning` describes."""
-    return tuple(Move(key, old, new) for key, (old, new) in sorted(tuning.get("set", {}).items()))
+def moves(tuner_data: Mapping[str, Any]) -> tuple[Move, ...]:
+    """Return the moves that an experiment's stored `tuner_data` describes."""
+    return tuple(Move(key, old, new) for key, (old, new) in sorted(tuner_data.get("set", {}).items()))
 
 
-def attempts(brief: Brief) -> list[Attempt]:
+def attempts(brief: Brief) -> list[ExperimentSummary]:
     """Return all of this run's experiments in the brief, oldest first."""
-    return sorted((*brief.keeps, *brief.recent), key=lambda attempt: attempt.id)
+    return sorted((*brief.applied, *brief.recent), key=lambda attempt: attempt.id)
 
 
 def past_tries(brief: Brief) -> list[PastTry]:
     """Return the tuner's experiments that have a result, oldest first."""
-    kept = {keep.id: {move.key: move.new for move in moves(keep.tuning)} for keep in brief.keeps}
+    kept = {keep.id: {move.key: move.new for move in moves(keep.tuner_data)} for keep in brief.applied}
     code_changes = [id for id, values in kept.items() if not values]
     return [
         PastTry(
-            moves(attempt.tuning),
+            moves(attempt.tuner_data),
             # It was carried onto whatever was kept while it waited.
             dict(
                 ChainMap(
-                    *(kept.get(id, {}) for id in attempt.tuning.get("beside", ())),
-                    attempt.tuning.get("at", {}),
+                    *(kept.get(id, {}) for id in attempt.tuner_data.get("beside", ())),
+                    attempt.tuner_data.get("at", {}),
                 )
             ),
             None if attempt.outcome in FAILED else attempt.gain,
@@ -63,7 +63,7 @@ def past_tries(brief: Brief) -> list[PastTry]:
             sum(id > attempt.id for id in code_changes),
         )
         for attempt in attempts(brief)
-        if attempt.tuning.get("set")
+        if attempt.tuner_data.get("set")
         and (
             attempt.outcome in FAILED
             or (attempt.outcome in (Outcome.KEPT, Outcome.DISCARDED) and attempt.gain is not None)

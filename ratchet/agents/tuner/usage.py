@@ -25,7 +25,7 @@ class Measuring:
         labels = [metric.name, metric.name.rpartition(".")[2], *metric.limits]
         labels += re.findall(r"(?<![\\\w])[A-Za-z][\w ]*\w", (metric.pattern or "").partition("(")[0])[-1:]
         reported = tuple(label for label in dict.fromkeys(labels) if label and label not in OWN_METRICS)
-        return cls(reported, settings.evaluate.run, metric.timing)
+        return cls(reported, settings.evaluate.run, metric.looks_like_time)
 
 
 @dataclass(frozen=True)

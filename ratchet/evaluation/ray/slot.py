@@ -55,7 +55,7 @@ class RaySlot:
         if self.actor.lost or self.shares_actor:
             self._cluster.replace_actor(self, cancel)
         result = self.actor.evaluate(job, self._number, cancel)
-        if job.keep_outputs:
+        if job.hold_outputs:
             self._keeper = self.actor
         return result
 

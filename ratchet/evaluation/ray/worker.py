@@ -115,10 +115,10 @@ class Worker:
         """Evaluate the job, and keep its outputs under `owner`."""
         self._cancel = cancel = Cancel()
         job = shipped.on(self._base)
-        if job.keep_outputs:
+        if job.hold_outputs:
             self.discard_outputs(owner)
         result = self._slot.evaluate(job, cancel)
-        if job.keep_outputs:
+        if job.hold_outputs:
             self._slot.save_outputs(self._slot.space.held / str(owner))
         return result
 

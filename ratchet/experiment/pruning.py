@@ -17,7 +17,7 @@ _PART_BAR = 0.5  # standard errors of gain that a part must show again to stay i
 
 
 @dataclass(frozen=True)
-class BundleStripper:
+class BundlePruner:
     activity: Activity
     bundler: Bundler
     committer: Committer
@@ -26,11 +26,11 @@ class BundleStripper:
     def applies(self) -> bool:
         """Check whether the experiment is a bundle, not yet measured, whose parts are cheap to measure alone."""
         parts = self.bundler.parts_of(self.activity.experiment)
-        if self.comparer.tree or len(parts) < 2:
+        if self.comparer.has_begun or len(parts) < 2:
             return False
-        return bool(self.bundler.near_misses.cheap_pairs) and self.bundler.are_independent(parts)
+        return self.bundler.near_misses.measuring_is_cheap and self.bundler.all_made_on_branch(parts)
 
-    def strip(self, best: Version, slot: Slot, rule: Rule) -> Candidate | Failed:
+    def prune(self, best: Version, slot: Slot, rule: Rule) -> Candidate | Failed:
         """Measure each part alone on new seeds, and return the bundle of those that look better again."""
         parts = self.bundler.parts_of(self.activity.experiment)
         useful = [part for part in parts if self._looks_better_alone(part, best, slot, rule)]
@@ -47,7 +47,9 @@ class BundleStripper:
     def _looks_better_alone(self, part: ExperimentRow, best: Version, slot: Slot, rule: Rule) -> bool:
         self.activity.show(f"measuring its part {part.id} alone")
         proposal = self.bundler.combine([part], best).proposal
-        alone = Candidate(proposal, best, self.committer.commit(self.activity, best, proposal.change))
+        alone = Candidate(
+            proposal, best, self.committer.commit_without_gates(self.activity, best, proposal.change)
+        )
         self.comparer.switch_to(alone)
         found = self.comparer.compare(alone, best, slot, rule)
-        return isinstance(found, Comparison) and found.gain.errors_above(0) > _PART_BAR
+        return isinstance(found, Comparison) and found.gain.standard_errors_above(0) > _PART_BAR

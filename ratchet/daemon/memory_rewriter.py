@@ -9,7 +9,9 @@ from ratchet.runtime.memory import Memory
 _EVERY = 10  # experiments
 
 
-class Archivist:
+class MemoryRewriter:
+    """Counts finished experiments, and has the team's archivist rewrite the memory when enough are new."""
+
     def __init__(self, agents: Agents, memory: Memory, activities: Activities, branch: Branch) -> None:
         self.cancel = Cancel(activities.control.stop)
         self._agents, self._memory, self._activities, self._branch = agents, memory, activities, branch
