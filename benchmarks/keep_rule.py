@@ -128,7 +128,7 @@ class Night:
         self.tried += 1
         if verdict.action is Action.KEEP:
             self.keep(tree, verdict)
-        elif verdict.near_miss and verdict.gain:
+        elif verdict.promising and verdict.gain:
             self.near_misses.append((effect, verdict.gain.amount))
             self.guess = tree
         return verdict
@@ -139,7 +139,7 @@ class Night:
         verdict, self.proved_at = self.compare(tree, self.best, self.schedule().rule(bundle=True)), self.tried
         if verdict.action is Action.KEEP:
             self.keep(tree, verdict)
-        if self.world.cheap or not verdict.near_miss:
+        if self.world.cheap or not verdict.promising:
             self.near_misses, self.guess = [], self.best
 
     def keep(self, tree: Tree, verdict: Verdict | None = None) -> None:

@@ -118,7 +118,7 @@ class Night:
             self.best = self.guess = tree
             self.kept.append(attempt)
             self.tries, self.proved = 0, True
-        elif verdict.near_miss and gain and gain > 0:
+        elif verdict.promising and gain and gain > 0:
             self.guess = tree
             self.waiting.append(attempt)
         else:
@@ -131,7 +131,7 @@ class Night:
         self.tries, self.proved = 0, True
         if verdict.action is Action.KEEP:
             self.best, self.kept, self.waiting = self.guess, self.kept + self.waiting, []
-        elif not verdict.near_miss:
+        elif not verdict.promising:
             self.others += (replace(it, outcome=Outcome.DISCARDED) for it in self.waiting)
             self.guess, self.waiting = self.best, []
 

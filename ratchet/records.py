@@ -118,7 +118,7 @@ class Proposal:
     note: str = ""  # what its maker wants later agents to know
     builds_on: int | None = None  # the experiment whose change it started from
     constants_to_tune: tuple[str, ...] = ()  # by name; the tuner tries other values for them before the trial
-    why_empty: str = ""  # what its maker did and said; it is shown only if the change has no edits
+    why_empty: str = ""  # if the change has no edits: what its maker did and said instead
 
     @property
     def made_by_tuner(self) -> bool:
@@ -136,7 +136,7 @@ class Review:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a candidate could not be built, checked or measured."""
+    """Why a candidate has no value: a rule refused it, a step failed, or nothing of it was left to measure."""
 
     outcome: Outcome  # that the experiment gets, unless it is repaired
     reason: str

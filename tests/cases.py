@@ -54,6 +54,12 @@ def confine(lab, level):
     lab.configure(sandbox={"level": str(level)})
 
 
+def make_scarce(lab):
+    """Evaluations that cost money are scarce, however quick they are."""
+    score = (lab.root / "prepare/score.sh").read_text()
+    lab.commit({"prepare/score.sh": f"{score}\necho cost_usd: 0.01\n"})
+
+
 def warns(lab, words):
     return any(words in weakness for weakness in lab.status()["weaknesses"])
 

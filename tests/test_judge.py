@@ -79,7 +79,7 @@ def test_exact_discard_costs_one_and_keep_two(goal, sign):
     evidence = ledger([0.1, 0.1, 0.1], goal)
     for name, value in (("tie", 0.1), ("worse", 0.1 - sign)):
         verdict, order = trial(evidence, [value], [0.1], name=name)
-        assert (verdict.action, order, verdict.near_miss) == (Action.DISCARD, "c", False)
+        assert (verdict.action, order, verdict.promising) == (Action.DISCARD, "c", False)
     verdict, order = trial(evidence, [0.1 + sign * 0.5], [0.1])
     assert (verdict.action, order) == (Action.KEEP, "cc")
     assert str(verdict.gain) == "0.5 (exact: 2 measurements against 3)"
@@ -112,16 +112,16 @@ def test_luck_that_does_not_repeat_is_not_kept():
 @pytest.mark.parametrize(("value", "near_miss"), [(1.0, True), (-1.0, False)])
 def test_a_small_gain_is_a_near_miss_at_the_cost_of_one_measurement(value, near_miss):
     verdict, order = trial(ledger(WOBBLE), [value], [0])
-    assert (verdict.action, order, verdict.near_miss) == (Action.DISCARD, "c", near_miss)
+    assert (verdict.action, order, verdict.promising) == (Action.DISCARD, "c", near_miss)
 
 
 def test_a_bundle_goes_straight_to_pairs_and_may_be_as_lucky_as_its_tries_allow():
     verdict, order = trial(ledger(WOBBLE), [0.8], [0], Rule(bundle=True, experiments_since_proof=60))
     assert (verdict.action, order) == (Action.KEEP, "ciic"[: len(order)])
     verdict, _ = trial(ledger(WOBBLE), [0.8], [0], Rule(bundle=True, experiments_since_proof=1))
-    assert (verdict.action, verdict.near_miss) == (Action.DISCARD, True)
+    assert (verdict.action, verdict.promising) == (Action.DISCARD, True)
     verdict, order = trial(ledger(WOBBLE), [-1], [0], Rule(bundle=True, experiments_since_proof=60))
-    assert (verdict.action, verdict.near_miss, order) == (Action.DISCARD, False, "ci")
+    assert (verdict.action, verdict.promising, order) == (Action.DISCARD, False, "ci")
 
 
 def test_a_later_bundle_may_be_less_lucky_than_the_first():
@@ -324,10 +324,10 @@ def test_alike_slots_are_pooled_until_they_differ():
     assert not evidence.slots_agree(["a", "unseen"])
     for tree, slot, value in (("good", "a", 3), ("good", "b", 3)):
         evidence.add(tree, slot, value)
-    assert evidence.judge("good", "best", "a", PLAIN).action is Action.KEEP
+    assert evidence.judge("good", "best", "a", PLAIN, 0).action is Action.KEEP
     for tree, slot, value in (("odd", "a", 3), ("odd", "b", 4)):
         evidence.add(tree, slot, value)
-    assert evidence.judge("odd", "best", "a", PLAIN).action is Action.MEASURE_CANDIDATE
+    assert evidence.judge("odd", "best", "a", PLAIN, 0).action is Action.MEASURE_CANDIDATE
     assert evidence.noise.exact
     assert not evidence.slots_agree(["a", "b"])
 
@@ -363,6 +363,14 @@ def test_any_values_end_in_a_verdict_and_asking_changes_nothing(history, candida
     evidence.drift_check_due("best", "a")
     assert evidence.judge("new", "best", "a", rule, len(history)) == verdict
     assert pickle.dumps(evidence) == state
+
+
+@pytest.mark.parametrize("history", [[], [1, 1], WOBBLE])
+@pytest.mark.parametrize("rule", [PLAIN, CHEAP, Rule(bundle=True), Rule(greedy=True), Rule(min_gain=-1)])
+def test_a_tree_is_no_better_than_itself(history, rule):
+    verdict, order = trial(ledger(history), [5], [5], rule, name="best")
+    assert (verdict.action, verdict.gain.amount, verdict.promising) == (Action.DISCARD, 0, False)
+    assert order == ("" if history else "i")
 
 
 def test_a_gain_reads_as_plain_words():

@@ -163,7 +163,7 @@ class Rig:
             idle,
         )
 
-    def next(self, in_flight):
+    def begin_next(self, in_flight):
         if self.journal.experiments_left_to_start() > 0:
             self.journal.begin(ExperimentRow(run="r", id=self.store.last_experiment_id("r") + 1))
             return self.store.last_experiment_id("r")

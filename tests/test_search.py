@@ -5,6 +5,7 @@ import time
 import pytest
 
 from ratchet.cancel import Cancel
+from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
 from ratchet.judge import schedule
 from ratchet.records import Edit, File
@@ -12,7 +13,7 @@ from ratchet.repo.git import GitBusy, Repository
 from ratchet.runtime.branch import Version
 from ratchet.store import Store
 from ratchet.store.tables import Event, Measurement, Question, Turn
-from tests.cases import add_noise, confine, write
+from tests.cases import add_noise, confine, make_scarce, write
 from tests.lab import MODEL
 
 EDGES = [-10, 10, 0]  # a baseline of 100 with an sd of about 10
@@ -20,16 +21,8 @@ SUM = 'l=100; for f in playground/?; do read n < $f; l=$((l + n)); done; echo $l
 
 
 @pytest.fixture(autouse=True)
-def cheap_however_loaded(monkeypatch):
-    """Evaluations that cost no money count as cheap even on a slow machine, and get five pairs."""
-    monkeypatch.setattr(schedule, "SPARE_SECONDS", 1e6)
+def five_pairs(monkeypatch):
     monkeypatch.setattr(schedule, "CHEAP_MAX_PAIRS", 5)
-
-
-def make_scarce(lab):
-    """Evaluations that cost money are scarce, however quick they are."""
-    score = (lab.root / "prepare/score.sh").read_text()
-    lab.commit({"prepare/score.sh": f"{score}\necho cost_usd: 0.01\n"})
 
 
 def with_parts(lab, noise, *edits):
@@ -108,8 +101,7 @@ def test_the_guess_outlasts_a_restart_and_a_dollar_budget_ends_with_its_proof(la
     assert keep["id"] > 3
 
 
-@pytest.mark.long
-def test_where_measuring_is_cheap_a_bundle_loses_its_useless_parts(lab):
+def with_three_lucky_parts(lab):
     """Three candidates end as near misses on the same luck. Afterwards only their true gains show."""
     with_parts(lab, [0], (0, -3), (1, 1), (2, -3))
     score = """
@@ -122,6 +114,24 @@ def test_where_measuring_is_cheap_a_bundle_loses_its_useless_parts(lab):
         esac
     """
     lab.commit({"prepare/score.sh": score})
+
+
+def test_a_part_that_the_best_has_already_leaves_its_bundle(lab, monkeypatch):
+    """It is as if a keep had made the same edit while the bundle waited for its slot."""
+    with_three_lucky_parts(lab)
+    combine = Bundler.combine
+
+    def without_the_first_alone(bundler, parts, onto):
+        return combine(bundler, [] if [part.id for part in parts] == [1] else parts, onto)
+
+    monkeypatch.setattr(Bundler, "combine", without_the_first_alone)
+    bundle = lab.run(4)[4]
+    assert (bundle["outcome"], bundle["parts"]) == ("kept", [3])
+
+
+@pytest.mark.long
+def test_where_measuring_is_cheap_a_bundle_loses_its_useless_parts(lab):
+    with_three_lucky_parts(lab)
     log = lab.run(4)
     assert [row["near_miss"] for row in log[1:4]] == [True] * 3
     assert (log[4]["outcome"], log[4]["parts"]) == ("kept", [1, 3])

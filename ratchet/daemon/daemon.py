@@ -134,7 +134,7 @@ class Daemon:
                 ending = self._make_loop(agents, reloader).run()
                 if ending.state == "finished" and not self._control.stop.is_set():
                     self._verify()
-            if not self._control.now.is_set():
+            if not self._control.stop_now.is_set():
                 weaknesses.note(runtime)
         return ending
 
@@ -216,7 +216,7 @@ class Daemon:
             ending = RunEnding(
                 "blocked", f"The run ended, because {ending.why}, while it was held up. {trouble}"
             )
-        elif used_up and not self._has_baseline() and self._control.now.is_set():
+        elif used_up and not self._has_baseline() and self._control.stop_now.is_set():
             ending = RunEnding("blocked", _TOO_SHORT)
         last_words = None
         try:
@@ -256,6 +256,6 @@ class Daemon:
         return not self._journal.is_unfinished(0)
 
     def _log_error(self, error: Exception) -> None:
-        if not self._control.now.is_set():
+        if not self._control.stop_now.is_set():
             with suppress(RatchetError):
                 self._journal.event("error", f"ratchet itself failed: {error!r}", loud=True)

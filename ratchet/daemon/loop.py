@@ -106,7 +106,7 @@ class Loop:
 
     def _ending(self) -> RunEnding | None:
         """Return why no further experiment may start, if that is so."""
-        if self._control.now.is_set():
+        if self._control.stop_now.is_set():
             return RunEnding.of(self._control)
         if self._blocked:
             return RunEnding("blocked", self._blocked)
@@ -136,7 +136,7 @@ class Loop:
 
     def _start_last_bundle(self) -> bool:
         """If the agent has run out of ideas or of money, prove what it found. Returns whether that has started."""
-        halted = self._blocked or self._control.stop.is_set() or self._control.now.is_set()
+        halted = self._blocked or self._control.stop.is_set() or self._control.stop_now.is_set()
         if halted or not self._exhausted or self._tried_last_bundle or self._budget.why_spent():
             return False
         self._tried_last_bundle = True
@@ -190,7 +190,7 @@ class Loop:
             self._faults = 0
             return None
         self._control.stop_if_folder_lost()
-        if isinstance(error, Cancelled) or self._control.now.is_set():
+        if isinstance(error, Cancelled) or self._control.stop_now.is_set():
             if self._control.stop.is_set():
                 return self._control.why
             return ending.why if (ending := self._ending()) else "the daemon met an error"

@@ -41,8 +41,8 @@ class Bundler:
         waiting = self.near_misses.waiting()
         bundle = self.combine(waiting, best)
         self.near_misses.drop({miss.id for miss in waiting} - set(bundle.parts))
-        # Where measuring is cheap, one part that is left of several has had a whole trial of its own already.
-        min_parts = 2 if schedule.measuring_is_cheap and len(waiting) > 1 else 1
+        # If only one of several parts is left, and it has had a whole trial of its own, another would add nothing.
+        min_parts = 2 if schedule.proves_each_candidate and len(waiting) > 1 else 1
         return bundle if len(bundle.parts) >= min_parts else None
 
     def combine(self, parts: Sequence[ExperimentRow], onto: Version) -> Bundle:

@@ -73,6 +73,7 @@ class Committer:
             and self.journal.row(activity.experiment).tree == candidate.version.commit.tree
         ):
             return candidate
+        # A person's change is worked out anew from what they handed in. Any other experiment has no such draft.
         if draft := self.submissions.draft(activity.experiment, onto):
             return self.commit_and_gate(activity, draft)
         proposal = candidate.proposal

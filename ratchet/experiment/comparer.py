@@ -93,5 +93,5 @@ class Comparer:
             return None
         passed = verdict.action is not Action.DISCARD
         return Comparison(
-            verdict.value, verdict.gain, passed, cut_short=not decided, near_miss=verdict.near_miss
+            verdict.value, verdict.gain, passed, cut_short=not decided, near_miss=verdict.promising
         )

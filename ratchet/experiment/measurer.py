@@ -57,14 +57,10 @@ class TrialMeasurer:
             if not found.repairable:
                 return found
             parent_worked_on_seed = seed == requested_seed
-            parent_fails_too = self._suspects_parent(
-                found, parent_worked_on_seed
-            ) and not self.measure_incumbent(
-                candidate.parent,
-                slot,
-                Purpose.RECHECK,
-                None if parent_worked_on_seed else seed,
-                checks=checks,
+            parent_seed = None if parent_worked_on_seed else seed
+            suspect = self._suspects_parent(found, parent_worked_on_seed)
+            parent_fails_too = suspect and not self.measure_incumbent(
+                candidate.parent, slot, Purpose.RECHECK, parent_seed, checks=checks
             )
             if parent_fails_too:
                 seed = None

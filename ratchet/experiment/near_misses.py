@@ -91,13 +91,12 @@ class NearMisses:
         `in_flight` experiments are yet to be paid for. `last_chance` says that no later proof can follow.
         """
         run, budget, noise = self._journal.run, self._budget, self._ledger.noise
-        cheap = self.measuring_is_cheap
-        max_pairs = self._affordable_pairs() if cheap else MAX_PAIRS
-        if (
-            noise.exact and not run.near_misses
-        ):  # an exact metric needs no proofs, so the rest is not looked up
+        proves_each = not self.proposals_start_from_guess
+        max_pairs = max(self._affordable_pairs(), 1) if proves_each else MAX_PAIRS
+        # An exact metric needs no proofs, so the other figures are not looked up.
+        if noise.exact and not run.near_misses:
             return ProofSchedule(
-                cheap,
+                proves_each,
                 max_pairs,
                 (),
                 noise,
@@ -105,9 +104,6 @@ class NearMisses:
                 had_keep_or_bundle=True,
                 evaluations_left=math.inf,
             )
-        if not (cheap or self.proposals_start_from_guess):
-            # A time and the greedy rule have no guess, so they follow the cheap schedule however few pairs fit.
-            cheap, max_pairs = True, 1
         recent = self._store.experiments(run.name, *COMPLETED, last=_RECENT)
         usd = max((row.usd or 0.0 for row in recent), default=0.0)
         usd_left = budget.usd_left()
@@ -118,7 +114,7 @@ class NearMisses:
         experiments_since_proof = sum(self._store.routes_since(run.name, since).values())
         waiting, metric = self.waiting(), self._settings.value.metric
         return ProofSchedule(
-            cheap,
+            proves_each,
             max_pairs,
             [row.gain or 0.0 for row in waiting],
             noise,

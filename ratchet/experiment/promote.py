@@ -89,7 +89,11 @@ class Promoter:
         return True
 
     def _slots_for_retrial(self) -> int:
-        """Return how many slots a winner's second trial gets. Other keeps wait for it, so two if the slots agree."""
+        """Return how many slots a winner's second trial gets.
+
+        Other keeps wait for it, so it gets two, provided that all slots give equal values and a third is left for
+        other work.
+        """
         names = [slot.name for slot in self.scheduler.slots]
         with self.ledger.evidence() as evidence:
             return 2 if len(names) > 2 and evidence.slots_agree(names) else 1

@@ -31,7 +31,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Comparison:
-    """How a candidate's measurements compare with those of its parent, which is the best or the guess."""
+    """How a candidate's measurements compare with its incumbent's, or for a simplification with `Branch.peak`'s."""
 
     value: float
     gain: Gain
@@ -39,7 +39,9 @@ class Comparison:
     cut_short: (
         bool  # measuring stopped before a verdict, since its parent is not the best that it has to beat
     )
-    near_miss: bool
+    near_miss: (
+        bool  # first the judge's `promising`; a `Discarded` result has it only if it also measured better
+    )
     simplification: bool = False  # it passed by removing code, at a cost within `metric.simplify_within`
     joins_guess: bool = False  # it is a near miss that joins the best guess
     gain_text: str = ""  # replaces the text of `describe_gain`; a time's gain is given as a percentage
@@ -79,7 +81,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Won:
-    """The candidate passed its trial against a version on the branch. The review and the keep lock come next."""
+    """The candidate passed its trial against a version on the branch, or was ahead when the best moved.
+
+    The review and the keep lock come next. If the best has moved by then, it gets a new trial before it is kept.
+    """
 
     candidate: Candidate
     comparison: Comparison
@@ -111,7 +116,7 @@ class Vetoed:
 
 @dataclass(frozen=True)
 class Failed:
-    """A gate refused the change, or it could not be built, checked or measured."""
+    """There is no comparison: a gate refused the change, a step failed, or pruning left no part of a bundle."""
 
     failure: Failure
     candidate: Candidate | None = None  # what a repair would start from

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from ratchet.judge.noise import Noise, difference, estimate_noise, finite, mean, noise_near_level
+from ratchet.judge.noise import Gain, Noise, difference, estimate_noise, finite, mean, noise_near_level
 from ratchet.judge.rule import (
     CHEAP_MAX_PAIRS,
     Action,
@@ -125,19 +125,19 @@ class Evidence:
         interval = EXACT_DRIFT_AFTER if self._noise.exact else LONE_VALUE_DRIFT_AFTER if lone else DRIFT_AFTER
         return len(later_values) >= interval or _unsettled(series) or self._slumped(series, later_values)
 
-    def judge(self, candidate: str, incumbent: str, slot: str, rule: Rule, since: int = 0) -> Verdict:
+    def judge(self, candidate: str, incumbent: str, slot: str, rule: Rule, since: int) -> Verdict:
         """Decide whether to keep the candidate, stop, or measure one of the two trees again.
 
         The caller takes the measurement that is asked for, on the seed that is asked for, adds it and asks again,
         until the action is KEEP or DISCARD. `since` is what `last_serial` was when the trial began.
         """
+        if candidate == incumbent:
+            return self._judge_same_tree(incumbent)
         if rule.greedy or self._noise.exact:
             return self._judge_exact_or_greedy(candidate, incumbent, slot, rule)
         new = [sample for sample in self._series(candidate, slot) if sample.serial > since]
         if not rule.starts_with_first_look:
-            return self._judge_pairs(
-                new, incumbent, slot, rule, since or (new[0].serial - 1 if new else self._last_serial)
-            )
+            return self._judge_pairs(new, incumbent, slot, rule, since)
         if not (old := self._samples_for_first_look(incumbent, slot)):
             return Verdict(Action.MEASURE_INCUMBENT)
         if not new:
@@ -163,6 +163,12 @@ class Evidence:
             if series := self._series(tree, slot):
                 return mean(_values(_since_last_jump(series, LEVEL_WINDOW)))
         return None
+
+    def _judge_same_tree(self, tree: str) -> Verdict:
+        """Discard a candidate that is its own incumbent, as a bundle's part is once a keep has made the same edit."""
+        if (value := self.current_value(tree)) is None:
+            return Verdict(Action.MEASURE_INCUMBENT)
+        return Verdict(Action.DISCARD, Gain(0.0, 0.0, 0, 0), value)
 
     def _judge_exact_or_greedy(self, candidate: str, incumbent: str, slot: str, rule: Rule) -> Verdict:
         """Judge by the greedy rule, or on an exact metric. Every seed is new, so that any noise shows."""
@@ -194,10 +200,10 @@ class Evidence:
         verdict = Verdict(Action.MEASURE_CANDIDATE)
         if pairs:
             gains = [advantage(mine.value, other.value, self._goal) for mine, other in pairs]
-            action, gain, near_miss = decide_on_pairs(gains, self._noise, rule)
+            action, gain, promising = decide_on_pairs(gains, self._noise, rule)
             seeds = tuple(mine.seed for mine, _ in pairs if mine.seed is not None)
             value = mean([mine.value for mine, _ in pairs])
-            verdict = Verdict(action, replace(gain, seeds=seeds), value, near_miss)
+            verdict = Verdict(action, replace(gain, seeds=seeds), value, promising)
             # No tree is kept on a single measurement. Its first look counts as one.
             measured_once = len(self._series(new[0].tree, slot)) == 1
             if action is Action.DISCARD or (action is Action.KEEP and not measured_once):

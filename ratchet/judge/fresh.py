@@ -86,7 +86,7 @@ class _Estimate:
 
 
 def least_pairs(gain: float, noise: Noise) -> int:
-    """Return how many pairs a verification of this gain needs. One will do if the gain dwarfs a known noise."""
+    """Return the fewest pairs that can prove or verify this gain. One will do if it dwarfs a known noise."""
     return 1 if noise.sd and gain >= ONE_PAIR_SDS * noise.sd else LEAST_PAIRS
 
 

@@ -89,7 +89,7 @@ class Verdict:
     action: Action
     gain: Gain | None = None
     value: float | None = None  # the candidate's mean
-    near_miss: bool = False  # it is not kept, but is worth building on and trying in a bundle
+    promising: bool = False  # it is discarded, but worth trying again in a bundle. It may be slightly behind
     seed: int | None = None  # for the measurement that is asked for; None asks for a new one
 
 
@@ -136,7 +136,7 @@ def looks_promising(look: Gain) -> bool:
 
 
 def decide_on_pairs(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[Action, Gain, bool]:
-    """Decide from the gain within each fresh pair. Returns the action, the gain, and whether it is a near miss."""
+    """Decide from the gain within each fresh pair. Returns the action, the gain, and `Verdict.promising`."""
     gain, p_value = _t_test(gains, noise, rule)
     if p_value < rule.max_p_value:
         return Action.KEEP, gain, False

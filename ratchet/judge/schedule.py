@@ -34,7 +34,9 @@ def affordable_pairs(seconds: float, usd: float, proposal_seconds: float, run_se
 class ProofSchedule:
     """Decides when the waiting near misses are proven, and which rule a candidate is judged by."""
 
-    measuring_is_cheap: bool  # False if evaluations are scarce
+    # True if each candidate goes straight to pairs, and there is no guess. That is so where measuring is cheap, and
+    # always for a time or the greedy rule. False where evaluations are scarce: each then gets only a first look.
+    proves_each_candidate: bool
     max_pairs: int  # of one proof
     near_miss_gains: Sequence[float]  # as their trials measured them
     noise: Noise
@@ -50,9 +52,8 @@ class ProofSchedule:
     @property
     def next_proof_is_final(self) -> bool:
         """Check whether no proof can follow the next: it is the `last_chance`, or the evaluations left pay for one."""
-        return self.last_chance or self.evaluations_left <= 2 * least_pairs(
-            sum(self.near_miss_gains), self.noise
-        )
+        pairs_for_proof = least_pairs(sum(self.near_miss_gains), self.noise)
+        return self.last_chance or self.evaluations_left <= 2 * pairs_for_proof
 
     @property
     def may_check_drift(self) -> bool:
@@ -62,7 +63,7 @@ class ProofSchedule:
     @property
     def bundle_due(self) -> bool:
         """Check whether to prove the waiting near misses now."""
-        if self.measuring_is_cheap:
+        if self.proves_each_candidate:
             many = len(self.near_miss_gains) >= CHEAP_BUNDLE_PARTS or self._gains_add_up_to(BUNDLE_SDS)
             if len(self.near_miss_gains) == 1:
                 return (
@@ -90,7 +91,7 @@ class ProofSchedule:
         )
         return Rule(
             bundle=bundle,
-            cheap=self.measuring_is_cheap and not on_guess,
+            cheap=self.proves_each_candidate and not on_guess,
             max_pairs=self.max_pairs,
             first_look_bar=math.inf if on_guess else bar,
             experiments_since_proof=self.experiments_since_proof,

@@ -99,7 +99,7 @@ class Profiler:
                     return evaluate_and_pay(slot, [job], activity.cancel, spend)[0]
 
         try:
-            return activity.retry(attempt, waits=_WAITS)
+            return activity.retry(attempt, max_waits=_WAITS)
         except Outage as outage:
             return Result(Failure(Outcome.CRASHED, str(outage)))
 

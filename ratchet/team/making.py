@@ -62,7 +62,7 @@ def reviser_for(runner: RoleRunner, role: roles.Role[answers.Answer], proposal: 
             proposal,
             change=result.change,
             stalled=result.stalled,
-            why_empty=result.explain_no_change(),
+            why_empty="" if result.change else result.explain_no_change(),
             objection=_out_of_steps_reason(result),
             note=one_line(f"{proposal.note} {answers.note(result.turn.answer)}", 600),
         )
@@ -120,7 +120,7 @@ def _propose(runner: RoleRunner, route: Route, angle: str) -> Proposal:
         doubts=doubts,
         objection=_out_of_steps_reason(result),
         stalled=result.stalled,
-        why_empty=result.explain_no_change(),
+        why_empty="" if result.change else result.explain_no_change(),
     )
     proposal = _with_details_from_reply(runner, proposal, result)
     return run_checker(runner, proposal, reviser_for(runner, roles.PROPOSER, proposal))
@@ -194,6 +194,10 @@ def _carry_out(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> 
         proposal = _with_details_from_reply(runner, Proposal(plan.hypothesis, result.change, route), result)
         return _with_reports(proposal, [result])
 
+    start, about_start = _suggested_start(runner)
+    split = runner.setup.enabled.orchestrator and _are_independent(plan.parts) and not start
+    made = _orchestrate(runner, route, plan, retrieved) if split else execute(start, about_start)
+
     def revise(start: Change, instruction: str) -> Proposal:
         nonlocal made
         again = execute(start, instruction)
@@ -204,9 +208,6 @@ def _carry_out(runner: RoleRunner, route: Route, plan: Plan, retrieved: str) -> 
         made = replace(again, note=note, constants_to_tune=tune, builds_on=again.builds_on or made.builds_on)
         return made
 
-    start, about_start = _suggested_start(runner)
-    split = runner.setup.enabled.orchestrator and _are_independent(plan.parts) and not start
-    made = _orchestrate(runner, route, plan, retrieved) if split else execute(start, about_start)
     return run_checker(runner, made, revise)
 
 
@@ -219,7 +220,7 @@ def _with_reports(proposal: Proposal, results: Sequence[TurnResult[answers.Execu
     ]
     objection = one_line(objections[0]) if objections else None
     stalled = any(result.stalled or not result.answer for result in results)
-    why_empty = results[0].explain_no_change()
+    why_empty = "" if proposal.change else results[0].explain_no_change()
     return replace(proposal, doubts=doubts, objection=objection, stalled=stalled, why_empty=why_empty)
 
 
