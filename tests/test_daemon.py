@@ -74,6 +74,23 @@ def test_a_detached_daemon_is_alone_can_be_paused_and_finishes_its_experiment_on
     assert "No daemon" in lab.ratchet("pause", code=2).stderr
 
 
+def test_a_stop_in_a_pause_does_not_wait_for_a_repair_that_can_get_no_slot(lab):
+    lab.share()
+    lab.configure(team={"repair": True})
+    repair = 'touch "$SHARED/in"; until [ -e "$SHARED/go" ]; do sleep 0.02; done; put A 90'
+    lab.script(f"""if [ $RATCHET_ROLE = proposer ]; then add '[ $A = 90 ] || exit 1'; else {repair}; fi""")
+    daemon = lab.start("run", "--experiments", 1)
+    wait((lab.shared / "in").exists)
+    lab.ratchet("pause")
+    heard = lab.status()["updated_at"]
+    wait(lambda: lab.status()["updated_at"] != heard)
+    (lab.shared / "go").touch()
+    wait(lambda: lab.status()["doing"][0]["reason"] == "waiting for a slot")
+    lab.ratchet("stop")
+    assert daemon.wait(60) == 0
+    assert lab.outcomes() == ["interrupted"]
+
+
 def test_detach_returns_the_reason_that_it_could_not_start(lab):
     lab.commit({MODEL: "echo broken; exit 1"})
     failed = detach(lab)

@@ -20,7 +20,7 @@ from ratchet.judge import (
 )
 from ratchet.judge.noise import tail_probability
 
-PLAIN, CHEAP = Rule(), Rule(cheap=True, max_pairs=20)
+PLAIN, CHEAP = Rule(), Rule(straight_to_pairs=True, max_pairs=20)
 WOBBLE = [0.5, -0.5, 1.0, -0.5, 0.5, 0.0, -1.0, 0.5, 0.0, -0.5, 0.0]
 
 

@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
-from ratchet.experiment.measurer import TrialMeasurer
 from ratchet.experiment.near_misses import NearMisses
+from ratchet.experiment.tracing import FailureTracer
 from ratchet.records import Failure, Outcome
 from ratchet.runtime.branch import Version
 from ratchet.store.rows import ExperimentRow
@@ -51,7 +51,7 @@ def test_only_the_near_miss_at_fault_is_dropped(services, near_misses, dropped_e
 
     evaluator = mock.Mock(journal=services.journal, measure=measure)
     near_misses.best_with = lambda parts: Version(parts[-1].id, None)
-    measurer = TrialMeasurer(None, evaluator, mock.Mock(), near_misses, services.store)
+    tracer = FailureTracer(None, evaluator, mock.Mock(), near_misses, services.store)
     near_misses.drop(dropped_elsewhere)
-    assert measurer.drop_failing_near_misses(Version(2, None), None, 0, checks=False)
+    assert tracer.drop_failing_near_misses(Version(2, None), None, 0, checks=False)
     assert services.journal.run.near_misses == [1]

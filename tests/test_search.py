@@ -7,6 +7,8 @@ import pytest
 from ratchet.cancel import Cancel
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
+from ratchet.experiment.promote import Promoter
+from ratchet.experiment.review import Reviewer
 from ratchet.judge import schedule
 from ratchet.records import Edit, File
 from ratchet.repo.git import GitBusy, Repository
@@ -14,7 +16,7 @@ from ratchet.runtime.branch import Version
 from ratchet.store import Store
 from ratchet.store.tables import Event, Measurement, Question, Turn
 from tests.cases import add_noise, confine, make_scarce, write
-from tests.lab import MODEL
+from tests.lab import MODEL, wait
 
 EDGES = [-10, 10, 0]  # a baseline of 100 with an sd of about 10
 SUM = 'l=100; for f in playground/?; do read n < $f; l=$((l + n)); done; echo $l > "$RATCHET_OUT/loss"'
@@ -181,6 +183,75 @@ def test_a_near_miss_that_fails_on_a_new_seed_is_dropped_and_the_earlier_ones_wa
     make_scarce(lab)
     lab.run(4)
     assert (lab.outcomes()[-1], waiting(lab)) == ("crashed", [1])
+
+
+def test_a_candidate_whose_crash_always_takes_the_next_evaluation_with_it_is_blamed_in_the_end(lab):
+    lab.share()
+    confine(lab, "none")
+    lab.configure(evaluate={"run": 'if rm "$SHARED/busy"; then exit 1; fi; sh prepare/run.sh'})
+    lab.script("""add ': > "$SHARED/busy"; exit 9'""", "put A 90")
+    crash = lab.run(2)[1]
+    assert lab.outcomes() == ["crashed", "kept"]
+    assert "exited with 9" in crash["reason"] and "6 failures in a row" in crash["reason"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        ("exit 7", "exited with 7"),
+        ("exit 75", "exited with 75"),
+        (': > "$SHARED/busy"; exit 7', "keeps failing"),
+    ],
+)
+def test_a_guess_that_fails_is_dropped_however_it_fails(lab, fault, why):
+    """The second candidate fails only once, which is excused only if the best has failed as well."""
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -4), (1, -90), (2, 40))
+    faults = f"""if rm "$SHARED/busy"; then exit 1; fi
+        [ -z "$ARMED" ] || [ "$(cat playground/0)" = 0 ] || {{ {fault}; }}
+        [ "$(cat playground/1)" = 0 ] || [ -e "$SHARED/once" ] || {{ : > "$SHARED/once"; exit 9; }}"""
+    lab.commit({"prepare/run.sh": f"{faults}\n{SUM}"})
+    make_scarce(lab)
+    lab.configure(guards={"backoff": 0.001})
+    assert lab.run(1)[1]["near_miss"]
+    lab.configure(evaluate={"env": {"ARMED": "1"}})
+    log = lab.run(2)
+    (dropped,) = lab.rows(Event, Event.kind == "guard")
+    assert dropped.experiment == 1 and why in dropped.message
+    assert log[2]["parent"] == log[0]["commit"]
+    assert log[2]["outcome"] == ("kept" if "busy" in fault else "crashed")
+
+
+def test_a_bundle_is_not_kept_with_a_part_that_another_trial_has_dropped(lab, monkeypatch):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -40), (1, -40))
+    make_scarce(lab)
+    monkeypatch.setattr(schedule, "STRONG_GAIN_BAR", 1e9)
+    promote = Promoter.promote
+
+    def after_a_drop(promoter, *arguments):
+        promoter.bundler.near_misses.drop([2])
+        return promote(promoter, *arguments)
+
+    monkeypatch.setattr(Promoter, "promote", after_a_drop)
+    bundle = lab.run(3)[3]
+    assert (bundle["outcome"], bundle["parts"], bundle["value"]) == ("kept", [1], 60)
+
+
+def test_a_winner_that_needs_no_new_measurement_on_a_new_best_keeps_its_outputs(lab, monkeypatch):
+    """The second is kept during the first's review, and makes one of the first's two edits."""
+
+    def review(reviewer, activity, result):
+        if activity.experiment == 1:
+            (lab.shared / "in-review").touch()
+            wait(lambda: reviewer.bundler.store.keeps(reviewer.journal.run))
+
+    monkeypatch.setattr(Reviewer, "needs_review", lambda *_: True)
+    monkeypatch.setattr(Reviewer, "review", review)
+    lab.share()
+    lab.configure(evaluate={"lookahead": 1})
+    lab.script("put A 90; put D -5", 'until [ -e "$SHARED/in-review" ]; do sleep 0.02; done; put A 90')
+    log = lab.run(2)
+    assert lab.branch() == [log[2]["commit"], log[1]["commit"]]
+    assert [file.read_text() for file in lab.root.glob("runs/*/outputs/*/loss")] == ["85\n"]
 
 
 def test_a_failure_is_traced_to_a_near_miss_that_a_later_one_was_not_made_on(lab):

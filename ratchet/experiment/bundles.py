@@ -65,6 +65,10 @@ class Bundler:
         parents = (self.store.experiment_with_commit(part.run, part.parent or "") for part in parts)
         return all(row and row.outcome in (Outcome.KEPT, Outcome.BASELINE) for row in parents)
 
+    def has_lost_a_part(self, experiment: int) -> bool:
+        """Check whether this is a bundle with a near miss that another trial has dropped since, as it may fail."""
+        return not set(self.journal.row(experiment).parts) <= set(self.journal.run.near_misses)
+
     def parts_of(self, experiment: int) -> list[ExperimentRow]:
         """Return the near misses in an unfinished experiment in their order, or nothing if it is no bundle."""
         row = self.journal.row(experiment)

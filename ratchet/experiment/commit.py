@@ -67,7 +67,8 @@ class Committer:
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
-        # There is nothing to do if it is on `onto`, unless an earlier rebase left another tree in its row.
+        # If it is on `onto` already, there is nothing to do, unless it has meanwhile been committed on a guess that
+        # then failed. The row must name the commit that is measured.
         if (
             candidate.parent is onto
             and self.journal.row(activity.experiment).tree == candidate.version.commit.tree

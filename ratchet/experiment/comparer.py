@@ -15,9 +15,8 @@ class Comparer:
 
     def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
         self.tree: str | None = None  # the one that is being measured
-        self.stop_if_parent_is_stale = (
-            True  # whether to stop measuring a candidate that is ahead, once its parent is not the best
-        )
+        # Whether to stop measuring a candidate that is ahead, if its parent is the guess or an older best.
+        self.may_cut_short = True
         self._measurer, self._scheduler = measurer, scheduler
         self._activity, self._branch = measurer.activity, measurer.branch
         self._ledger = measurer.evaluator.ledger
@@ -64,7 +63,7 @@ class Comparer:
                 slot,
                 rule,
                 measure_alone=lambda: self.measure(candidate, slot),
-                stop_if_parent_is_stale=self.stop_if_parent_is_stale,
+                may_cut_short=self.may_cut_short,
             )
         with self._ledger.evidence() as evidence:
             since = evidence.last_serial
@@ -89,9 +88,9 @@ class Comparer:
         decided = verdict.action in (Action.KEEP, Action.DISCARD)
         # A candidate whose parent is an older best, or the guess, cannot be kept by this trial however long it is.
         ahead_but_parent_is_not_best = candidate.parent is not self._branch.best and verdict.gain.amount > 0
-        if not decided and not (ahead_but_parent_is_not_best and self.stop_if_parent_is_stale):
+        if not decided and not (ahead_but_parent_is_not_best and self.may_cut_short):
             return None
         passed = verdict.action is not Action.DISCARD
         return Comparison(
-            verdict.value, verdict.gain, passed, cut_short=not decided, near_miss=verdict.promising
+            verdict.value, verdict.gain, passed, cut_short=not decided, promising=verdict.promising
         )

@@ -77,7 +77,7 @@ class Experiment:
 
     @property
     def trial_has_begun(self) -> bool:
-        """Check whether its trial has begun."""
+        """Check whether the trial of its present draft has begun."""
         return self._activity is not None and self._activity.trial_has_begun
 
     def run(self) -> None:
@@ -122,6 +122,7 @@ class Experiment:
     def _redo_or_repair(self, activity: Activity, result: DraftResult) -> Draft | None:
         """Have a change redone after a conflict, or repaired after a failure. Returns None if it stays as it is."""
         proposer = self._stages.proposer
+        activity.trial_has_begun = False
         if isinstance(result, Conflicted) and self._redos < _MAX_REDOS:
             self._redos += 1
             return proposer.redo(activity, result.candidate)
@@ -136,15 +137,14 @@ class Experiment:
         match result:
             case Kept():
                 self.kept = True  # its row was finished as the branch took it
-            case Discarded(comparison, _, parts_stay_waiting):
-                reason = comparison.explain(self._settings.value.metric)
+            case Discarded():
                 journal.finish(
                     id,
                     Outcome.DISCARDED,
-                    reason,
-                    near_miss=comparison.near_miss,
-                    parts_stay_waiting=parts_stay_waiting,
-                    **comparison.row_fields(),
+                    result.explain(self._settings.value.metric),
+                    near_miss=result.near_miss,
+                    parts_stay_waiting=result.parts_stay_waiting,
+                    **result.comparison.row_fields(),
                 )
             case Vetoed(objection, comparison):
                 journal.finish(id, Outcome.REJECTED, objection, **comparison.row_fields())

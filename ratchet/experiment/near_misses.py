@@ -93,7 +93,7 @@ class NearMisses:
         run, budget, noise = self._journal.run, self._budget, self._ledger.noise
         proves_each = not self.proposals_start_from_guess
         max_pairs = max(self._affordable_pairs(), 1) if proves_each else MAX_PAIRS
-        # An exact metric needs no proofs, so the other figures are not looked up.
+        # An exact metric needs no proofs, so the last three figures are placeholders, which saves the queries.
         if noise.exact and not run.near_misses:
             return ProofSchedule(
                 proves_each,
@@ -142,15 +142,15 @@ class NearMisses:
             return guess
 
     def add(self, parent: Version, version: Version) -> None:
-        """Add a near miss to those that wait. If it was made on the guess, it is the new guess."""
+        """Add a near miss to those that wait. If it was made on the guess, its commit serves as the new guess."""
         with self._lock:
             # If the best moves meanwhile, the cached guess is out of date and is made again.
             best = self._branch.best
-            extends_guess = parent is self.refresh_starting_point() and (
+            commit_is_whole_guess = parent is self.refresh_starting_point() and (
                 self.proposals_start_from_guess or not self._journal.run.near_misses
             )
             ids = self._journal.add_near_miss(version.experiment)
-            if extends_guess and (
+            if commit_is_whole_guess and (
                 len(ids) == 1 or (self._cached_guess and self._cached_guess[1] == ids[:-1])
             ):
                 self._cached_guess = (best, ids, version)

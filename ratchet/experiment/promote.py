@@ -36,13 +36,16 @@ class Promoter:
     def promote(
         self, activity: Activity, trial: Trial, won: Won
     ) -> Kept | Discarded | Vetoed | Failed | Conflicted:
-        """Wait for the keep lock, and keep the winner. If the best has moved, it must first win on the new one.
+        """Wait for the keep lock, and keep the winner. If the best has moved, it first gets a new trial.
 
+        That trial is on the new best, or on the guess, where it can at most become a near miss.
         So the tree of every keep is exactly a tree that was measured against its parent.
         """
         while True:
             activity.show("waiting for its turn to be kept", waiting=True)
             self.scheduler.take_keep_lock(activity, won.comparison.gain.amount)
+            if self.bundler.has_lost_a_part(activity.experiment):
+                return Conflicted(won.candidate)
             beat_the_best = won.candidate.parent is self.branch.best and not won.comparison.cut_short
             if beat_the_best and self._keep(activity, won):
                 return Kept()
@@ -59,7 +62,7 @@ class Promoter:
         Returns False if another winner has moved the best first.
         """
         candidate, comparison, metric = won.candidate, won.comparison, self.settings.value.metric
-        evidence, parts = comparison.explain(metric), self.bundler.parts_of(activity.experiment)
+        evidence, parts = won.explain(metric), self.bundler.parts_of(activity.experiment)
         row = self.journal.row(activity.experiment)
         body = (
             f"{metric.name} {number(comparison.value)}: {evidence}.",

@@ -46,10 +46,14 @@ class Proposer:
         return drafts
 
     def redo(self, activity: Activity, candidate: Candidate) -> Draft:
-        """Make the same idea again on the present best or guess, after its change conflicted with that."""
+        """Make the same idea again on the present best or guess, after its change conflicted with that.
+
+        A bundle is put together again, from those of its parts that still wait.
+        """
         id, best = activity.experiment, self.branch.best
         if parts := self.bundler.parts_of(id):
-            bundle = self.bundler.combine(parts, best)
+            waiting = [part for part in parts if part.id in self.journal.run.near_misses]
+            bundle = self.bundler.combine(waiting, best)
             self.journal.update(id, parts=bundle.parts or [part.id for part in parts])
             return Draft(bundle.proposal, best)
         team, parent = self.agents.team, self.bundler.near_misses.refresh_starting_point()

@@ -36,21 +36,14 @@ class Comparison:
     value: float
     gain: Gain
     passed: bool  # it met the rule that it was judged by, or was ahead when its measuring was cut short
-    cut_short: (
-        bool  # measuring stopped before a verdict, since its parent is not the best that it has to beat
-    )
-    near_miss: (
-        bool  # first the judge's `promising`; a `Discarded` result has it only if it also measured better
-    )
+    cut_short: bool  # measuring stopped before a verdict, since the parent is the guess or an older best
+    promising: bool  # it did not pass, but the judge finds it worth trying again in a bundle
     simplification: bool = False  # it passed by removing code, at a cost within `metric.simplify_within`
-    joins_guess: bool = False  # it is a near miss that joins the best guess
     gain_text: str = ""  # replaces the text of `describe_gain`; a time's gain is given as a percentage
     undo: bool = False  # a person takes a keep out, so it passes whatever was measured
 
-    @property
-    def is_suspicious_near_miss(self) -> bool:
-        """Check whether the search is about to build on a gain so large that it may come from cheating."""
-        return self.joins_guess and self.gain.standard_errors_above(0) > STRONG_GAIN_BAR
+    def __str__(self) -> str:
+        return self.gain_text or describe_gain(self.gain)
 
     def row_fields(self) -> dict[str, Any]:
         """Return what the experiment's row records of it."""
@@ -60,23 +53,6 @@ class Comparison:
             "gain_error": self.gain.error,
             "seeds": [*self.gain.seeds],
         }
-
-    def explain(self, metric: Metric) -> str:
-        """Say what was found, for the experiment's reason and the keep's commit message."""
-        text = self.gain_text or describe_gain(self.gain)
-        if self.undo:
-            return f"an undo, kept whatever it measures: {text}"
-        if self.simplification:
-            return f"a simplification, within {metric.simplify_within:g} of the best: {text}"
-        if self.passed:
-            return f"{text}, by the greedy rule" if metric.keep == "greedy" else text
-        if self.joins_guess:
-            return f"a near miss, which the search builds on: {text}"
-        if self.gain.amount <= 0:
-            return text
-        if self.gain.amount <= metric.min_gain:
-            return f"{text}, which is not over min_gain"
-        return f"{'a near miss' if self.near_miss else 'not proven'}: {text}"
 
 
 @dataclass(frozen=True)
@@ -88,6 +64,15 @@ class Won:
 
     candidate: Candidate
     comparison: Comparison
+
+    def explain(self, metric: Metric) -> str:
+        """Say what was found, for the reviewers, the experiment's reason and the keep's commit message."""
+        found = self.comparison
+        if found.undo:
+            return f"an undo, kept whatever it measures: {found}"
+        if found.simplification:
+            return f"a simplification, within {metric.simplify_within:g} of the best: {found}"
+        return f"{found}, by the greedy rule" if metric.keep == "greedy" else str(found)
 
 
 @dataclass(frozen=True)
@@ -101,9 +86,25 @@ class Discarded:
 
     comparison: Comparison
     candidate: Candidate
-    parts_stay_waiting: bool = (
-        False  # it is a bundle that still looks promising, so its parts stay in the guess
-    )
+    near_miss: bool = False  # it measured better, and waits for a bundle
+    joins_guess: bool = False  # it is a near miss, and later proposals start from it
+    parts_stay_waiting: bool = False  # it is a bundle that is still promising, so its parts stay in the guess
+
+    @property
+    def is_suspicious_near_miss(self) -> bool:
+        """Check whether the search is about to build on a gain so large that it may come from cheating."""
+        return self.joins_guess and self.comparison.gain.standard_errors_above(0) > STRONG_GAIN_BAR
+
+    def explain(self, metric: Metric) -> str:
+        """Say what was found, for the reviewers and the experiment's reason."""
+        found = self.comparison
+        if self.joins_guess:
+            return f"a near miss, which the search builds on: {found}"
+        if found.gain.amount <= 0:
+            return str(found)
+        if found.gain.amount <= metric.min_gain:
+            return f"{found}, which is not over min_gain"
+        return f"{'a near miss' if self.near_miss else 'not proven'}: {found}"
 
 
 @dataclass(frozen=True)
@@ -121,14 +122,12 @@ class Failed:
     failure: Failure
     candidate: Candidate | None = None  # what a repair would start from
     nothing_new: bool = False  # the change was empty, or repeated an earlier one
-    parts_stay_waiting: bool = (
-        False  # it is a bundle, whose parts stay in the guess unless they were found at fault
-    )
+    parts_stay_waiting: bool = False  # it is a bundle, whose parts stay in the guess unless they are at fault
 
 
 @dataclass(frozen=True)
 class Conflicted:
-    """The best or the guess has moved, and the change does not fit on top of the new one."""
+    """The change has to be made again: it does not fit on the new best or guess, or is a bundle that lost a part."""
 
     candidate: Candidate
 

@@ -32,12 +32,12 @@ class Reviewer:
         """
         if not isinstance(result, Won | Discarded):
             return None
-        if isinstance(result, Discarded) and not result.comparison.is_suspicious_near_miss:
+        if isinstance(result, Discarded) and not result.is_suspicious_near_miss:
             return None
         self.journal.update(activity.experiment, awaits_review=True, durable=True)
         activity.show("being reviewed")
         team, proposal = self.agents.team, self._proposal_for_review(result.candidate)
-        evidence = result.comparison.explain(self.settings.value.metric)
+        evidence = result.explain(self.settings.value.metric)
         review = self.agents.call(
             activity,
             result.candidate.parent,

@@ -36,8 +36,7 @@ class WorstLossCheck:
         changes = self._changes(experiment, result.candidate.parent) if result.candidate else []
         self.journal.update(experiment, members={each.name: [each.before, each.after] for each in changes})
         # A near miss that broke the limit would sink the whole bundle.
-        near_miss = isinstance(result, Discarded) and result.comparison.near_miss
-        if not (isinstance(result, Won | Discarded) and (near_miss or result.comparison.passed)):
+        if not (isinstance(result, Won) or (isinstance(result, Discarded) and result.near_miss)):
             return result
         if metric.worst_loss is None or result.comparison.undo:
             return result

@@ -63,12 +63,12 @@ class TimingTrial:
         rule: Rule,
         *,
         measure_alone: Callable[[], Failure | None],
-        stop_if_parent_is_stale: bool,
+        may_cut_short: bool,
     ) -> Comparison | Failure:
         """Measure pairs until the candidate is shown to beat the incumbent by `rule.min_gain`, or is given up.
 
         `measure_alone` checks and measures the candidate by itself, and returns a failure that is its own.
-        With `stop_if_parent_is_stale`, a promising candidate is returned unproven once the best has moved.
+        With `may_cut_short`, a promising candidate is returned unproven once the best has moved.
         """
         contest, trees = self._contest, (incumbent.commit.tree, candidate.version.commit.tree)
         if not (contest and contest.trees == trees and contest.slot is slot):  # else only the rule is new
@@ -76,7 +76,7 @@ class TimingTrial:
             self._contest = contest = _Contest(candidate, incumbent, slot, measure_alone, priors)
             if failure := self._open(contest):
                 return failure
-        found = self._judge(contest, rule, stop_if_parent_is_stale)
+        found = self._judge(contest, rule, may_cut_short)
         self._pairing.publish(slot.name, self._branch.best.commit.tree)
         if isinstance(found, Comparison) and found.passed:
             self._contest = None  # if it has to be tried again, its outputs must be made again
@@ -104,7 +104,7 @@ class TimingTrial:
             contest.pairs[Way.IN_TURN].append(pair)
         return None
 
-    def _judge(self, contest: _Contest, rule: Rule, stop_if_parent_is_stale: bool) -> Comparison | Failure:
+    def _judge(self, contest: _Contest, rule: Rule, may_cut_short: bool) -> Comparison | Failure:
         level = self._branch.value(contest.incumbent)
         to_beat = level + (rule.min_gain if self._goal == "maximize" else -rule.min_gain)
         bar = pairs.pair_gain(level, to_beat, self._goal)
@@ -121,11 +121,7 @@ class TimingTrial:
                 failure = self._cross_check(contest, verdict.gain, bar)
             elif verdict.step is not Step.ANOTHER_PAIR:
                 return found
-            elif (
-                stop_if_parent_is_stale
-                and verdict.gain > 0
-                and contest.candidate.parent is not self._branch.best
-            ):
+            elif may_cut_short and verdict.gain > 0 and contest.candidate.parent is not self._branch.best:
                 return found  # it has to be measured on the new best anyway
             else:
                 self._scheduler.reserve_place_for_keep(self._activity, found.gain.amount)
@@ -215,7 +211,7 @@ class TimingTrial:
             gain,
             passed=verdict.step is not Step.DISCARD,
             cut_short=verdict.step is Step.ANOTHER_PAIR,
-            near_miss=verdict.near_miss and not rule.bundle,
+            promising=verdict.near_miss and not rule.bundle,
             gain_text=f"{'better' if gain.amount > 0 else 'worse'} by {size} ({basis})",
         )
 

@@ -66,6 +66,7 @@ class Trial:
         self._measurer = TrialMeasurer(
             activity, self._evaluator, self._branch, self._near_misses, self._store
         )
+        self._tree_of_saved_outputs: str | None = None
         self.comparer = Comparer(self._measurer, self._scheduler)
         self._bundle_pruner = BundlePruner(activity, services.bundler, self._committer, self.comparer)
 
@@ -76,7 +77,7 @@ class Trial:
         line up for the keep lock yet.
         With two `slots`, its first two measurements are made at the same time.
         """
-        activity, self.comparer.stop_if_parent_is_stale = self._activity, not review_follows
+        activity, self.comparer.may_cut_short = self._activity, not review_follows
         activity.show("waiting for a slot", waiting=True)
         with self._scheduler.lease(activity, slots) as leased, activity.timed():
             activity.trial_has_begun = True
@@ -112,7 +113,7 @@ class Trial:
         self.comparer.switch_to(rebased, forget_earlier_values=self._row.is_retry_or_undo)
         try:
             result = self._judge(rebased, slots)
-            if isinstance(result, Discarded) and result.comparison.near_miss:
+            if isinstance(result, Discarded) and result.near_miss:
                 self._journal.update(self._row.id, **result.comparison.row_fields())
                 self._near_misses.add(rebased.parent, rebased.version)
         finally:
@@ -153,15 +154,17 @@ class Trial:
                     return Failed(failure, candidate)
         found = self.comparer.compare(candidate, candidate.parent, slot, rule)
         if isinstance(found, Comparison) and self._row.undoes:
-            found = replace(found, passed=True, cut_short=False, near_miss=False, undo=True)
+            found = replace(found, passed=True, cut_short=False, promising=False, undo=True)
         if isinstance(found, Comparison) and not found.passed and not on_guess:
             found = self._judge_as_simplification(candidate, slot, found.value, rule) or found
         if isinstance(found, Failure):
             return self._failed(candidate, slot, found)
         if not found.passed or on_guess:
             return self._discarded(candidate, found)
-        if not found.cut_short:
+        # A second trial of the same tree may measure nothing, and then the slot has no outputs of it.
+        if not found.cut_short and self._tree_of_saved_outputs != candidate.version.commit.tree:
             self._evaluator.save_outputs(self._activity, slot, self._activity.experiment)
+            self._tree_of_saved_outputs = candidate.version.commit.tree
         return Won(candidate, found)
 
     def _judge_as_simplification(
@@ -180,15 +183,12 @@ class Trial:
 
     def _discarded(self, candidate: Candidate, found: Comparison) -> Discarded:
         """Return the result of a candidate that is not kept, and decide whether the search builds on it."""
-        promising = found.near_miss or found.passed
+        promising = found.promising or found.passed
         builds_on_guess = self._near_misses.proposals_start_from_guess
         if self._row.is_bundle:
-            return Discarded(
-                replace(found, near_miss=False), candidate, parts_stay_waiting=promising and builds_on_guess
-            )
+            return Discarded(found, candidate, parts_stay_waiting=promising and builds_on_guess)
         near_miss = promising and found.gain.amount > 0
-        found = replace(found, passed=False, near_miss=near_miss, joins_guess=near_miss and builds_on_guess)
-        return Discarded(found, candidate)
+        return Discarded(found, candidate, near_miss, joins_guess=near_miss and builds_on_guess)
 
     def _failed(self, candidate: Candidate, slot: Slot, failure: Failure) -> Failed:
         """Return the result of a candidate that failed.
@@ -199,7 +199,9 @@ class Trial:
             return Failed(failure, candidate)
         rows = self._store.measurements(self._row.run, experiments=(self._row.id, self._row.id))
         if rows:
-            self._measurer.drop_failing_near_misses(candidate.version, slot, rows[-1].seed, checks=True)
+            self._measurer.tracer.drop_failing_near_misses(
+                candidate.version, slot, rows[-1].seed, checks=True
+            )
         return Failed(replace(failure, repairable=False), candidate, parts_stay_waiting=bool(rows))
 
     def _cannot_wait_for_bundle(self) -> bool:

@@ -52,11 +52,13 @@ class Rule:
     greedy: bool = False  # one better measurement is enough to keep
     min_gain: float = 0.0  # the gain to exceed; a negative one allows a candidate to be up to that much worse
     bundle: bool = False  # its parts have had their first looks, so it goes straight to the proof
-    cheap: bool = False  # measuring costs little, so take more measurements and ask for stronger proof
+    straight_to_pairs: bool = (
+        False  # no first look, many pairs and a stricter p-value, as where measuring is cheap
+    )
     max_pairs: int = MAX_PAIRS  # pairs of one proof
     same_seed: bool = True  # the two trees are compared on the same seeds
     first_look_bar: float = STRONG_GAIN_BAR  # the bar for a first look to be followed by a proof
-    experiments_since_proof: int = 0  # experiments judged since the last keep or bundle
+    experiments_since_proof: int = 0  # completed since the last keep or bundle, whatever their outcome
     had_keep_or_bundle: bool = False  # at any time in this run
 
     @property
@@ -67,7 +69,7 @@ class Rule:
     @property
     def starts_with_first_look(self) -> bool:
         """Check whether one measurement of the candidate, against old ones of the incumbent, comes first."""
-        return not (self.bundle or self.cheap)
+        return not (self.bundle or self.straight_to_pairs)
 
     @property
     def max_p_value(self) -> float:
@@ -76,10 +78,16 @@ class Rule:
             return KEEP_P
         if self.bundle:
             # The p-value is tested after every pair, and each test is another chance for luck.
-            repeated_tests = self.max_pairs / 2 if self.cheap else 1
+            repeated_tests = self.max_pairs / 2 if self.straight_to_pairs else 1
             limit = MAX_P_OF_LATER_BUNDLE if self.had_keep_or_bundle else MAX_P_OF_FIRST_BUNDLE
             return max(CHEAP_P, min(P_PER_EXPERIMENT * self.experiments_since_proof, limit) / repeated_tests)
-        return CHEAP_P if self.cheap else KEEP_P if self.first_look_bar >= STRONG_GAIN_BAR else LOW_BAR_KEEP_P
+        return (
+            CHEAP_P
+            if self.straight_to_pairs
+            else KEEP_P
+            if self.first_look_bar >= STRONG_GAIN_BAR
+            else LOW_BAR_KEEP_P
+        )
 
 
 @dataclass(frozen=True)
@@ -148,7 +156,7 @@ def decide_on_pairs(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[A
     return (
         Action.DISCARD,
         gain,
-        gain.standard_errors_above(0) > (CHEAP_NEAR_MISS_BAR if rule.cheap else GIVE_UP_BAR),
+        gain.standard_errors_above(0) > (CHEAP_NEAR_MISS_BAR if rule.straight_to_pairs else GIVE_UP_BAR),
     )
 
 
@@ -176,4 +184,4 @@ def _give_up_bar(count: int, max_pairs: int, rule: Rule) -> float:
     """
     if rule.is_simplification:
         return -1.5
-    return -1.2 + 3.2 * count / max_pairs if rule.cheap else GIVE_UP_BAR + 0.5 * (count - 1)
+    return -1.2 + 3.2 * count / max_pairs if rule.straight_to_pairs else GIVE_UP_BAR + 0.5 * (count - 1)

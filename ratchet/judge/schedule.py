@@ -17,7 +17,7 @@ FEW_EVALUATIONS, EXPERIMENTS_PER_PROOF_IN_LONG_RUN, EXPERIMENTS_PER_PROOF_IN_SHO
 BUNDLE_SDS = 8.0  # near misses are worth a proof when their gains add up to this many standard deviations
 CHEAP_BUNDLE_PARTS = 4  # where measuring is cheap, this many near misses are worth a proof whatever their sum
 MIN_LEFT_FOR_DRIFT_CHECK = 30  # with fewer evaluations left, none is spent on checking the machine
-FINAL_PROOF_BAR = 1.0  # replaces STRONG_GAIN_BAR in the final proof, when no bundle can follow
+LAST_CHANCE_LOOK_BAR = 1.0  # if no bundle can follow, a first look above this is worth a proof of its own
 
 
 def affordable_pairs(seconds: float, usd: float, proposal_seconds: float, run_seconds: float) -> int:
@@ -40,7 +40,7 @@ class ProofSchedule:
     max_pairs: int  # of one proof
     near_miss_gains: Sequence[float]  # as their trials measured them
     noise: Noise
-    experiments_since_proof: int  # experiments judged since the last keep or bundle
+    experiments_since_proof: int  # completed since the last keep or bundle, whatever their outcome
     had_keep_or_bundle: bool  # at any time in this run
     evaluations_left: float
     last_chance: bool = False  # no later proof can follow, however many evaluations are left
@@ -51,7 +51,7 @@ class ProofSchedule:
 
     @property
     def next_proof_is_final(self) -> bool:
-        """Check whether no proof can follow the next: it is the `last_chance`, or the evaluations left pay for one."""
+        """Check whether no proof can follow the next: it is the `last_chance`, or there is room for at most one."""
         pairs_for_proof = least_pairs(sum(self.near_miss_gains), self.noise)
         return self.last_chance or self.evaluations_left <= 2 * pairs_for_proof
 
@@ -83,7 +83,7 @@ class ProofSchedule:
         is due. Otherwise its bar is infinite, and it can at most become a near miss.
         """
         bar = (
-            FINAL_PROOF_BAR
+            LAST_CHANCE_LOOK_BAR
             if self.next_proof_is_final
             else STRONG_GAIN_BAR
             if self._enough_experiments_for_proof
@@ -91,7 +91,7 @@ class ProofSchedule:
         )
         return Rule(
             bundle=bundle,
-            cheap=self.proves_each_candidate and not on_guess,
+            straight_to_pairs=self.proves_each_candidate and not on_guess,
             max_pairs=self.max_pairs,
             first_look_bar=math.inf if on_guess else bar,
             experiments_since_proof=self.experiments_since_proof,

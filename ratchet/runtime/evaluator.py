@@ -85,15 +85,19 @@ class Evaluator:
         checks: bool = False,
         split: str = "validation",
         seed: int | None = None,
+        may_cause_outage: bool = False,
     ) -> float | Failure:
         """Evaluate a version once, on `seed` or a fresh one, and return its value or why it has none.
 
-        Outages are waited out. For a candidate, Outage is raised after a few in a row.
+        Outages are waited out. For a candidate, or other code that `may_cause_outage` itself, Outage is raised after
+        a few in a row.
         """
         job = replace(self._job(version, split, seed), checks=checks, hold_outputs=purpose in _LOGGED)
         if purpose is Purpose.BASELINE:
             job = replace(job, prints_cpu=None)
-        epoch, (result,) = self._evaluate(activity, slot, [job], purpose)
+        epoch, (result,) = self._evaluate(
+            activity, slot, [job], may_cause_outage or purpose in _OF_CANDIDATES
+        )
         result = self._record(slot, job, purpose, result, epoch)
         if purpose in _LOGGED:
             self._save_log_and_outputs(activity, version, result)
@@ -133,7 +137,9 @@ class Evaluator:
         rounds = [[0, 1]] if way is Way.TOGETHER else [[1], [0]] if after_first else [[0], [1]]
         results, conditions = dict[int, Result](), set[tuple[int, str]]()
         for sides in rounds:
-            epoch, found = self._evaluate(activity, slot, [jobs[at] for at in sides], purposes[sides[-1]])
+            epoch, found = self._evaluate(
+                activity, slot, [jobs[at] for at in sides], purposes[sides[-1]] in _OF_CANDIDATES
+            )
             conditions.add((epoch, slot.name))
             for at, result in zip(sides, found, strict=True):
                 completes = bool(results) and len(conditions) == 1
@@ -161,7 +167,7 @@ class Evaluator:
         if not latest or latest.tree != candidate.commit.tree or latest.value is None:
             return None
         job = self._job(best, latest.split, latest.seed)
-        epoch, (result,) = self._evaluate(activity, slot, [job], Purpose.INCUMBENT)
+        epoch, (result,) = self._evaluate(activity, slot, [job], may_cause_outage=False)
         alike = (epoch, slot.name) == (latest.epoch, latest.slot)
         value = self._record(slot, job, Purpose.INCUMBENT, result, epoch, Way.IN_TURN, alike).value
         return Pair(value, latest.value, Way.IN_TURN) if alike and value is not None else None
@@ -203,7 +209,7 @@ class Evaluator:
         return not failures
 
     def save_outputs(self, activity: Activity, slot: Slot, experiment: int) -> None:
-        """Keep what the experiment's last evaluation on this slot left in $RATCHET_OUT and `evaluate.outputs`."""
+        """Replace the experiment's saved outputs by those of the candidate that this slot has measured last."""
         activity.retry(lambda: slot.save_outputs(self.journal.folder.outputs(experiment)))
 
     def _job(self, version: Version, split: str, seed: int | None = None) -> Job:
@@ -217,14 +223,14 @@ class Evaluator:
         )
 
     def _evaluate(
-        self, activity: Activity, slot: Slot, jobs: list[Job], purpose: Purpose
+        self, activity: Activity, slot: Slot, jobs: list[Job], may_cause_outage: bool
     ) -> tuple[int, list[Result]]:
         """Run one job, or two together, and wait out outages. Return the epoch in which they began, and the results."""
         if activity.background:
             activity.wait_while_paused()  # experiments are held back by the scheduler instead
         found = activity.retry(
             lambda: self._evaluate_once(activity, slot, jobs),
-            max_waits=MAX_OUTAGE_WAITS if purpose in _OF_CANDIDATES else None,
+            max_waits=MAX_OUTAGE_WAITS if may_cause_outage else None,
         )
         self.control.raise_if_folder_lost()
         return found

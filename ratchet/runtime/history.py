@@ -77,7 +77,7 @@ class History:
         return (*finished, *(summary_of(row) for row in unfinished if row.id not in listed))[-RECENT:]
 
     def since_parent_changed(self, in_guess: Sequence[int] = ()) -> tuple[int, bool]:
-        """Return how many experiments were judged since the code last changed, and whether a panel has met since."""
+        """Return how many experiments were completed since the code last changed, and whether a panel has met since."""
         ids = [*self._store.finished_ids(self._run, (Outcome.KEPT,), 1), *in_guess[-1:]]
         kept_at = [row.finished_at or 0.0 for row in self._store.experiments_with_ids(self._run, ids)]
         meeting = any(row.route == Route.PANEL for row in self._journal.unfinished())

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from ratchet.judge import Evidence, Noise
-from ratchet.records import Goal, Purpose, Way
+from ratchet.records import Goal, Outcome, Purpose, Way
 from ratchet.runtime.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import MeasurementRow
@@ -24,7 +24,7 @@ class Ledger:
         self._evidence = Evidence(cast(Goal, journal.run.goal))
         self._lock = threading.RLock()
         self.crashes_in_a_row = 0  # of candidates
-        self._since_incumbent_failed = _FLAKY_FOR
+        self._since_best_failed = _FLAKY_FOR
         self._replay()
 
     @property
@@ -38,8 +38,8 @@ class Ledger:
 
     @property
     def flaky(self) -> bool:
-        """Check whether code that had worked has failed of late, so that candidates may fail by chance."""
-        return self._since_incumbent_failed < _FLAKY_FOR
+        """Check whether the best has failed of late, so that candidates may fail by chance."""
+        return self._since_best_failed < _FLAKY_FOR
 
     @contextmanager
     def evidence(self) -> Iterator[Evidence]:
@@ -81,14 +81,18 @@ class Ledger:
         if row.purpose == Purpose.CANDIDATE and (row.crashed or row.value is not None):
             self.crashes_in_a_row = self.crashes_in_a_row + 1 if row.crashed else 0
         if row.purpose in FOR_THE_JUDGE:
-            incumbent_failed = (
-                row.value is None and row.purpose != Purpose.CANDIDATE and row.pairing != Way.TOGETHER
-            )
-            self._since_incumbent_failed = 0 if incumbent_failed else self._since_incumbent_failed + 1
+            self._since_best_failed = 0 if self._is_failure_of_best(row) else self._since_best_failed + 1
         if row.value is not None and row.epoch is not None:
             if row.first:
                 self._evidence.forget(row.tree)
             self._evidence.add(row.tree, row.slot, row.value, row.seed)
+
+    def _is_failure_of_best(self, row: MeasurementRow) -> bool:
+        """Check whether the base or a keep failed when it ran alone. The guess may just have a faulty part."""
+        if row.value is not None or row.purpose == Purpose.CANDIDATE or row.pairing == Way.TOGETHER:
+            return False
+        measured = self._store.experiment(row.run, row.experiment)
+        return row.experiment == 0 or (measured is not None and measured.outcome == Outcome.KEPT)
 
     def _replay(self) -> None:
         run, epoch = self._journal.run, 0

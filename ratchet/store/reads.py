@@ -181,7 +181,7 @@ class Reads(Database):
         return next((at for (at,) in self._read_sql(sql, run, 0)), 0.0)
 
     def routes_since(self, run: str, after: float) -> dict[Route | None, int]:
-        """Count the experiments that were judged after this time, by their route."""
+        """Count the experiments that were completed after this time, by their route."""
         found = self._read_sql(
             f"SELECT route, count(*) {_finished_after(COMPLETED)} GROUP BY route", run, after
         )
