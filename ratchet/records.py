@@ -132,6 +132,7 @@ class Review:
 
     objection: str | None = None  # why it must not be kept
     risks: tuple[str, ...] = ()  # what it may break; it is kept all the same
+    no_verdict: bool = False  # the objection is only that it could not be reviewed
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ def test_a_replay_gives_the_live_state(memory):
 
     def state(pairing):
         figures = [(pairing.noise("0", way), pairing.allowance("0", way)) for way in Way]
-        return pairing.in_force, figures, [pairing.choose("0", "base", tree) for tree in trees]
+        return pairing.uses_timing_pairs, figures, [pairing.choose("0", "base", tree) for tree in trees]
 
     assert state(memory.replayed()) == state(memory.live)
-    assert memory.live.in_force and all(memory.live.noise("0", way).df > 5 for way in Way)
+    assert memory.live.uses_timing_pairs and all(memory.live.noise("0", way).df > 5 for way in Way)

@@ -158,3 +158,15 @@ def test_simplifications_are_labelled_and_cannot_slide(lab):
 
     lab.script(then=drop("[CD]"))  # a new daemon must find the same peak
     assert lab.run(1)[-1]["outcome"] == "discarded"
+
+
+def test_a_machine_that_changed_does_not_pay_for_a_simplification(lab):
+    add_noise(lab, [0])
+    lab.commit({MODEL: "A=100\nB=-20\nC=0\nD=0\nUNUSED=1\n"})
+    lab.configure(metric={"simplify_within": 3.0}, sandbox={"level": "none"})
+    drop = f'grep -v ^{{}}= {MODEL} > "$TMPDIR/m"; cat "$TMPDIR/m" > {MODEL}'.format
+    play(lab, Case(drop("UNUSED"), "kept", "a simplification", 80))
+    (lab.shared / "offset").write_text("-50\n")
+    lab.script(then=drop("B"))
+    last = lab.run(1)[-1]
+    assert (last["outcome"], last["value"]) == ("discarded", 50)

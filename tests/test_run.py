@@ -210,6 +210,21 @@ def test_an_agent_that_gets_nowhere_blocks_the_run_and_what_is_left_is_resumed(l
     assert not lab.status()["needs_you"]
 
 
+def test_a_streak_of_unlike_failures_calls_for_a_person_and_the_run_goes_on(lab):
+    lab.configure(guards={"idle_experiments": 1}, notify=f'cat >> "{lab.shared}/notices"')
+    lab.script(then='add "echo error $RATCHET_EXPERIMENT; exit $RATCHET_EXPERIMENT"')
+    lab.run(3)
+    assert lab.outcomes() == ["crashed"] * 3
+    assert lab.status()["needs_you"] and "without a value" in lab.status()["warnings"][0]
+    assert (lab.shared / "notices").read_text().count('"event": "stuck"') == 1
+
+    lab.script("", "", "", 'add "exit 4"', 'add "exit 5"')
+    lab.run(3)
+    assert lab.outcomes()[3:] == ["crashed", "crashed", "discarded"]
+    assert (lab.shared / "notices").read_text().count('"event": "stuck"') == 2
+    assert not lab.status()["needs_you"]
+
+
 def test_a_fault_of_ratchet_itself_costs_an_experiment_and_three_block_the_run(lab, monkeypatch):
     monkeypatch.setattr("ratchet.experiment.commit.Committer.commit_and_gate", lambda *_: 1 / 0)
     monkeypatch.setattr("traceback.format_exception", lambda *_, **__: ["where it happened"])

@@ -150,6 +150,7 @@ class Rig:
             due=lambda: False,
             note=lambda _: None,
             stuck=lambda: None,
+            nothing_measured=lambda: None,
             target_reached=lambda: None,
         )
         self.loop = Loop(

@@ -3,6 +3,7 @@
 import re
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -10,6 +11,7 @@ from benchmarks import team_requests
 from ratchet.agents import service
 from ratchet.agents.models import CHEAP, STRONG
 from ratchet.store.tables import Call
+from tests.cases import add_noise, make_scarce
 from tests.cast import CLEAN, FINDING, PROSE, STANDS, Cast, browsing, by_prompt, put
 from tests.lab import FILES, MODEL, wait
 from tests.model_server import call, stalls, text
@@ -147,6 +149,43 @@ def test_maker_and_checker(lab, cast):
     assert log[2]["note"] == "tried 80. tried 81. tried 82."
     assert log[3]["reason"] == "no checker gave a usable verdict"
     assert max(request.step for request in cast.asked(3, "checker")) == 3
+
+
+def two_small_near_misses(lab, cast):
+    """Neither is large enough to be reviewed by itself."""
+    add_noise(lab, [-10, 10, 0, *[0] * 60])
+    make_scarce(lab)
+    cast.play(1, proposer=put("A", 85))
+    cast.play(2, proposer=put("B", -15))
+
+
+def test_a_guess_that_could_not_be_reviewed_calls_for_a_person_and_is_not_lost(lab, cast):
+    two_small_near_misses(lab, cast)
+    lab.configure(notify=f'cat >> "{lab.shared}/notices"')
+    cast.always["sceptic"] = PROSE
+    log = lab.run(3)
+    assert (log[3]["parts"], log[3]["outcome"]) == ([1, 2], "rejected")
+    status = lab.status()
+    assert status["needs_you"] and "could not be reviewed" in status["warnings"][0]
+    assert '"event": "stuck"' in (lab.shared / "notices").read_text()
+
+    cast.always["sceptic"] = CLEAN
+    log = lab.run(2)
+    assert (log[5]["parts"], log[5]["outcome"]) == ([1, 2], "kept")
+    assert not lab.status()["needs_you"]
+
+
+@pytest.mark.parametrize("wanted", [None, False])
+def test_a_models_change_that_the_tuner_keeps_says_that_nobody_reviewed_it(lab, cast, wanted):
+    two_small_near_misses(lab, cast)
+    lab.configure(team={"adversaries": wanted})
+    with mock.patch("ratchet.experiment.bundles.Bundler.build_if_due", return_value=None):
+        cast.play(3, proposer=put("C", 500))
+        lab.run(3)  # as if it had been stopped before its proof
+    log = lab.run(1, "--agent", "tuner")
+    assert (log[4]["parts"], log[4]["outcome"]) == ([1, 2], "kept")
+    message = lab.git("log", "-1", "--format=%b", log[4]["commit"])
+    assert ("Risk to review: no sceptic has reviewed it" in message) == (wanted is None)
 
 
 def test_adversaries(lab, cast):

@@ -95,7 +95,7 @@ def calibrate_pairs(runtime: Runtime) -> None:
                 activity, slot, best, best, Purpose.CALIBRATION, in_turn=in_turn, after_first=second
             )
 
-    if pairing.in_force:
+    if pairing.uses_timing_pairs:
         _on_each_slot(runtime, runtime.control.stop, "timing the best against itself", calibrate)
     publish_pairing(runtime)
 

@@ -177,6 +177,7 @@ class Loop:
     def _after_outcome(self, experiment: Experiment) -> None:
         self._memory_rewriter.note(experiment.id)
         self._on_outcome()
+        self._journal.warn("nothing measured", self._guards.nothing_measured(), notify=True)
         if experiment.kept:
             self._exhausted = None  # a new best gives the tuner new things to try
             self._tried_last_bundle = False

@@ -66,7 +66,7 @@ class Bundler:
         return all(row and row.outcome in (Outcome.KEPT, Outcome.BASELINE) for row in parents)
 
     def has_lost_a_part(self, experiment: int) -> bool:
-        """Check whether this is a bundle with a near miss that another trial has dropped since, as it may fail."""
+        """Check whether this is a bundle, and one of its parts was dropped from the near misses after it was made."""
         return not set(self.journal.row(experiment).parts) <= set(self.journal.run.near_misses)
 
     def parts_of(self, experiment: int) -> list[ExperimentRow]:

@@ -146,8 +146,11 @@ class Experiment:
                     parts_stay_waiting=result.parts_stay_waiting,
                     **result.comparison.row_fields(),
                 )
-            case Vetoed(objection, comparison):
-                journal.finish(id, Outcome.REJECTED, objection, **comparison.row_fields())
+            case Vetoed(objection, comparison, parts_stay_waiting):
+                fields = comparison.row_fields()
+                journal.finish(
+                    id, Outcome.REJECTED, objection, parts_stay_waiting=parts_stay_waiting, **fields
+                )
             case Failed(failure, _, nothing_new, parts_stay_waiting):
                 self._activities.control.raise_if_folder_lost()
                 journal.finish(

@@ -44,7 +44,7 @@ class TrialMeasurer:
 
         A failure is excused, and the candidate measured again, if its parent then fails as well.
         """
-        flaky_retries, parent_had_no_outage = 0, False
+        flaky_retries, parent_worked = 0, False
         requested_seed = seed  # the judge asks only for a seed on which the parent has worked
         for _ in range(_MAX_FAILURES_IN_A_ROW):
             seed = new_seed() if seed is None else seed
@@ -54,9 +54,9 @@ class TrialMeasurer:
                 )
             except Outage as outage:
                 failure = Failure(Outcome.CRASHED, f"{outage} every time, while the best works")
-                if parent_had_no_outage:
+                if parent_worked:
                     return failure
-                parent_had_no_outage = self.measure_incumbent(candidate.parent, slot, Purpose.RECHECK)
+                parent_worked = self.measure_incumbent(candidate.parent, slot, Purpose.RECHECK)
                 continue
             if not isinstance(found, Failure):
                 return None
@@ -114,7 +114,7 @@ class TrialMeasurer:
     def _parent_fails_as_well(
         self, candidate: Candidate, failure: Failure, slot: Slot, untried_seed: int | None, checks: bool
     ) -> bool:
-        """Measure the parent if the candidate's failure may not be its own, and check whether that first fails.
+        """Measure the parent if the candidate's failure may not be its own. Returns True if its first try fails.
 
         `untried_seed` is the seed of that failure, or None if the parent is known to work on it.
         """

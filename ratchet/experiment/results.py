@@ -113,6 +113,7 @@ class Vetoed:
 
     objection: str
     comparison: Comparison
+    parts_stay_waiting: bool = False  # it is a bundle of the guess, and the review came to no verdict
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,11 @@ from ratchet.runtime.activity import Activity
 from ratchet.runtime.current import Current
 from ratchet.runtime.journal import Journal
 
+_UNREVIEWED = (
+    "The latest gain could not be reviewed, and so was rejected. If that goes on, raise `team.max_steps`, "
+    "set a stronger `team.roles.sceptic.model`, or set `team.adversaries = false`."
+)
+
 
 @dataclass(frozen=True)
 class Reviewer:
@@ -44,13 +49,17 @@ class Reviewer:
             lambda brief, context: team.review(brief, proposal, evidence, context),
         )
         self.journal.update(activity.experiment, risks=[*review.risks])
-        return Vetoed(review.objection, result.comparison) if review.objection else None
+        self.journal.warn("unreviewed", _UNREVIEWED if review.no_verdict else None, notify=True)
+        if not review.objection:
+            return None
+        parts_stay_waiting = review.no_verdict and self.bundler.near_misses.proposals_start_from_guess
+        return Vetoed(review.objection, result.comparison, parts_stay_waiting)
 
     def _proposal_for_review(self, candidate: Candidate) -> Proposal:
         """Return the proposal to show the team, which reviews only those that have a model's route.
 
-        A bundle is given such a route, unless the tuner made all of its parts.
+        A bundle is given such a route if a model made any of its parts.
         """
         parts = self.bundler.parts_of(candidate.version.experiment)
-        not_all_tuned = any(part.route != Route.TUNER for part in parts)
-        return replace(candidate.proposal, route=Route.STRONG) if not_all_tuned else candidate.proposal
+        by_model = any(part.route not in (Route.TUNER, Route.PERSON) for part in parts)
+        return replace(candidate.proposal, route=Route.STRONG) if by_model else candidate.proposal

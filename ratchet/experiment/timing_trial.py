@@ -53,7 +53,7 @@ class TimingTrial:
 
     def applies(self) -> bool:
         """Check whether the run's metric is a time that is compared in pairs."""
-        return self._pairing.in_force
+        return self._pairing.uses_timing_pairs
 
     def compare(
         self,

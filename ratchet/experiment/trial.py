@@ -176,7 +176,13 @@ class Trial:
             return None
         # The margin lets an exact tie pass, and a loss of just the tolerance.
         rule = replace(rule, min_gain=-tolerance - 1e-12 * (abs(value) or 1))
-        found = self.comparer.compare(candidate, self._branch.peak(), slot, rule)
+        peak = self._branch.peak()
+        found = self.comparer.compare(candidate, peak, slot, rule)
+        exact = self._evaluator.ledger.noise.exact
+        if isinstance(found, Comparison) and found.passed and exact and peak is not self._branch.best:
+            # An exact metric reuses old values, and only the best's are checked for drift.
+            self._measurer.measure_incumbent(peak, slot, Purpose.RECHECK)
+            found = self.comparer.compare(candidate, peak, slot, rule)
         if isinstance(found, Failure):
             return found
         return replace(found, simplification=True) if found.passed else None

@@ -139,7 +139,7 @@ class IdeaTuner:
             value = evaluator.measure(activity, slot, version, Purpose.TUNING, checks=True, seed=seed)
             if isinstance(value, Failure):
                 return value
-            if leader and evaluator.pairing.in_force:
+            if leader and evaluator.pairing.uses_timing_pairs:
                 pair = evaluator.measure_pair(
                     activity, slot, leader.candidate.version, version, Purpose.TUNING
                 )

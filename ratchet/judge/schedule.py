@@ -44,8 +44,8 @@ class ProofSchedule:
     had_keep_or_bundle: bool  # at any time in this run
     evaluations_left: float
     last_chance: bool = False  # no later proof can follow, however many evaluations are left
-    # Whether one large near miss may make a bundle by itself, even where measuring is cheap. It may be left from
-    # a time when evaluations were scarce.
+    # Whether one large near miss may make a bundle by itself, even where measuring is cheap. Such a near miss
+    # may have had only a first look, if it was found while evaluations were scarce.
     may_bundle_one_alone: bool = False
     guess_reaches_target: bool = False  # so a proof could finish the run
 

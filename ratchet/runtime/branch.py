@@ -55,9 +55,9 @@ class Branch:
         return row.value
 
     def peak(self) -> Version:
-        """Return the keep with the best value, which is the best unless a later simplification cost something.
+        """Return the version that simplifications are compared with, so that their small losses cannot add up.
 
-        Simplifications are compared with it, so that a series of small losses cannot add up.
+        It is the latest keep, or the base, that is no simplification and has won back what earlier ones lost.
         """
         with self._keeping:
             best, peak = self.best, self._peak
@@ -111,7 +111,7 @@ class Branch:
         return sha in self._repository.text("rev-list", f"{since}..{best}").split()
 
     def _track_peak(self, row: ExperimentRow) -> None:
-        """Take in a new keep, which becomes the peak unless an earlier one still has a better value."""
+        """Take in a new keep, and make it the peak if it fits the description in `peak`."""
         gain = row.gain or 0.0
         self._loss_since_peak = max(0.0, -gain if row.simplification else self._loss_since_peak - gain)
         if row.undoes:  # the person has given up that gain

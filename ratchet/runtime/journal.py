@@ -65,14 +65,16 @@ class Journal:
             self._run = run
             self._store.add(EventRow(run=run.name, kind="end", message=why))
 
-    def warn(self, kind: str, message: str | None) -> None:
-        """Show a trouble in `status`, until it is cleared with None."""
+    def warn(self, kind: str, message: str | None, *, notify: bool = False) -> None:
+        """Show a trouble in `status`, until it is cleared with None. With `notify`, also send a `stuck` notice."""
         with self._lock:
             if self._run.warnings.get(kind) != message:
                 others = {key: text for key, text in self._run.warnings.items() if key != kind}
                 self.update_run(warnings=others | ({kind: message} if message else {}))
                 if message:
                     self.event("warning", message, loud=True)
+                if message and notify:
+                    self._notifier.send("stuck", message)
 
     # Its experiments
 

@@ -80,8 +80,8 @@ class Pairing:
         return settings.is_timed and settings.evaluate.pairing != "off"
 
     @property
-    def in_force(self) -> bool:
-        """Check whether trials compare in pairs. The baseline must have looked like readings of a clock."""
+    def uses_timing_pairs(self) -> bool:
+        """Check whether `TimingTrial` makes the comparisons: the metric is a time, and its values vary as times do."""
         with self._lock:
             clockless = len(self._ties) >= _TIES and all(self._ties)
             varies = len(set(self._baseline)) > 1
@@ -181,7 +181,7 @@ class Pairing:
     def publish(self, slot: str, best: str) -> None:
         """Store for `status` which way is in force, and the smallest gain that it can show."""
         found: dict[str, object] = {}
-        if self.in_force:
+        if self.uses_timing_pairs:
             choice = self.choose(slot, best)
             noise, most = self.noise(slot, choice.way), self.allowance(slot, choice.way)
             smallest = abs(pairs.after_gain(1, pairs.smallest_gain(noise, most), self._goal) - 1)

@@ -58,7 +58,7 @@ class Scheduler:
                 self._changed.notify_all()
 
     def reserve_place_for_keep(self, who: Activity, gain: float) -> None:
-        """Make winners with a smaller gain than this candidate has so far wait until its trial is over."""
+        """Record this candidate's gain so far. Winners with a smaller gain wait until its trial is over."""
         with self._changed:
             self._gains[who] = gain
             self._changed.notify_all()

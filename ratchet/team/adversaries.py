@@ -8,10 +8,7 @@ from ratchet.team.runner import RoleRunner, in_parallel
 from ratchet.text import one_line
 
 JURORS, RISKS = 3, 5
-UNREVIEWED = (
-    "A change measured better, but was rejected since no sceptic gave a usable verdict. If that goes on, "
-    "set a stronger `team.roles.sceptic.model`, or `team.adversaries = false`."
-)
+NO_SCEPTIC = "no sceptic has reviewed it, since the run went on with the tuner after a model had made it"
 
 
 def review(runner: RoleRunner, proposal: Proposal, evidence: str) -> Review:
@@ -24,10 +21,10 @@ def review(runner: RoleRunner, proposal: Proposal, evidence: str) -> Review:
     sections = (claim, diff_section(proposal.change))
     vote = runner.vote(roles.SCEPTIC, *sections, start=proposal.change)
     if not vote.answer and runner.allowance.spent:
-        return Review("the experiment had no steps left (team.max_steps), so the change is unreviewed")
+        return _unreviewed("the experiment had no steps left (team.max_steps)")
     if not vote.answer:
-        runner.record_event("guard", UNREVIEWED)
-        return Review("the sceptic gave no usable verdict, so the change is unreviewed")
+        runner.record_event("guard", "A gain was rejected, since no sceptic gave a usable verdict.")
+        return _unreviewed("the sceptic gave no usable verdict")
     findings = (
         finding for result in vote.majority if result.answer for finding in result.answer.with_evidence
     )
@@ -37,6 +34,10 @@ def review(runner: RoleRunner, proposal: Proposal, evidence: str) -> Review:
             return Review(one_line(f"a sceptic's finding stands: {finding.description} ({finding.where})"))
     risks = (risk for result in vote.majority if result.answer for risk in result.answer.risks)
     return Review(risks=tuple(dict.fromkeys(risks))[:RISKS])
+
+
+def _unreviewed(why: str) -> Review:
+    return Review(f"{why}, so the change is unreviewed", no_verdict=True)
 
 
 def _jury_upholds(runner: RoleRunner, proposal: Proposal, sections: tuple[str, ...]) -> bool:

@@ -38,6 +38,7 @@ class Team:
             settings, root, choice.agent, configured_roles, self._enabled, agent_limit, has_shell
         )
         self._choice = choice
+        self._lacks_sceptic = choice.kind == "tuner" and settings.team.adversaries is not False
         self._tuner = choice.agent if choice.kind == "tuner" else Tuner(Measuring.of(settings))
         self._tuner_paused_until = 0
         # A keep's new constants, if the tuner found nothing to try for any of them.
@@ -134,13 +135,18 @@ class Team:
             return rejected
 
     def needs_review(self, proposal: Proposal) -> bool:
-        """Return whether this proposal must be reviewed before it is kept."""
-        return self._enabled.adversaries and proposal.route in MODEL_ROUTES
+        """Return whether this proposal goes through `review` before it is kept."""
+        return (self._enabled.adversaries or self._lacks_sceptic) and proposal.route in MODEL_ROUTES
 
     def review(self, brief: Brief, proposal: Proposal, evidence: str, context: AgentContext) -> Review:
-        """Review a proposal that measured better, for cheating and for what it may break."""
+        """Review a proposal that measured better, for cheating and for what it may break.
+
+        If the run's agent is now the tuner, nobody can review a model's earlier work, and that is noted as a risk.
+        """
         if not self.needs_review(proposal):
             return Review()
+        if self._lacks_sceptic:
+            return Review(risks=(adversaries.NO_SCEPTIC,))
         with self._runner(brief, context) as runner:
             return adversaries.review(runner, proposal, evidence)
 
