@@ -142,7 +142,7 @@ class Failure:
     outcome: Outcome  # that the experiment gets, unless it is repaired
     reason: str
     log: str = ""
-    repairable: bool = True  # False if the failure is final: it is neither measured again nor sent for repair
+    final: bool = False  # the candidate is neither measured again nor sent for repair
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from unittest import mock
 
 import pytest
 
+from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.near_misses import NearMisses
 from ratchet.experiment.tracing import FailureTracer
 from ratchet.records import Failure, Outcome
@@ -42,6 +43,20 @@ def test_the_values_of_a_bundle_in_its_proof_are_forgotten_only_by_that_bundle(s
     ledger.forget.assert_not_called()
     near_misses.forget_values("tree 2", released_by=3)
     ledger.forget.assert_called_once_with("tree 2")
+
+
+def test_a_bundle_is_made_on_a_best_that_was_kept_while_it_was_being_considered(services):
+    branch, near_misses = mock.Mock(), mock.Mock(waiting=list)
+    branch.best_and_near_misses.return_value = ("old", [])
+
+    def keep_and_list():
+        branch.best_and_near_misses.return_value = ("new", [])
+        return []
+
+    bundler = Bundler(services.store, mock.Mock(unfinished=keep_and_list), near_misses)
+    near_misses.combine.return_value = ((), [])
+    bundler.build_if_due(branch, mock.Mock(bundle_due=True))
+    near_misses.combine.assert_called_once_with([], "new")
 
 
 @pytest.mark.parametrize("dropped_elsewhere", [(), (2,)])

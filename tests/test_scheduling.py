@@ -1,5 +1,6 @@
 """The scheduler, the budget and the loop, each by itself: no repository, no process and no sleep."""
 
+import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -227,6 +228,20 @@ def test_an_error_ends_the_run_in_its_own_way_and_costs_no_experiment(rig, error
     made = rig(script)
     assert (made.loop.run(), made.outcomes()) == (ending, ["interrupted"] * interrupted)
     assert made.journal.experiments_left_to_start() == 6
+
+
+def test_a_resumed_experiment_that_fails_each_time_blocks_the_run_though_others_succeed(rig):
+    def script(experiment, _):
+        if experiment.id == 1:
+            made.journal.update(1, awaits_review=True)
+            raise KeyError(1)
+
+    made = rig(script)
+    begin_new, resumes = made.begin_next, itertools.cycle([False, True])
+    made.begin_next = lambda in_flight: 1 if next(resumes) else begin_new(in_flight)
+    made.begin_next(set())
+    assert made.loop.run() == RunEnding("blocked", "ratchet itself failed 3 times in a row: KeyError(1).")
+    assert made.outcomes()[1:] == ["discarded"] * 2
 
 
 def test_a_stop_lets_the_measured_experiment_finish_and_cancels_the_other(rig):

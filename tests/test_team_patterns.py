@@ -175,6 +175,15 @@ def test_a_guess_that_could_not_be_reviewed_calls_for_a_person_and_is_not_lost(l
     assert not lab.status()["needs_you"]
 
 
+def test_turning_the_review_off_ends_the_call_for_a_person(lab, cast):
+    cast.always["sceptic"] = PROSE
+    cast.always["proposer"] = lambda request: put("A", 90 - cast.experiment(request))
+    lab.start("run", "--experiments", 1000)
+    wait(lambda: "could not be reviewed" in str(lab.status().get("warnings")))
+    lab.configure(team={"adversaries": False})
+    wait(lambda: "kept" in lab.outcomes() and not lab.status()["needs_you"])
+
+
 @pytest.mark.parametrize("wanted", [None, False])
 def test_a_models_change_that_the_tuner_keeps_says_that_nobody_reviewed_it(lab, cast, wanted):
     two_small_near_misses(lab, cast)

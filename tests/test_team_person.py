@@ -6,7 +6,7 @@ from ratchet.agents.models import CHEAP
 from ratchet.store.tables import Document
 from ratchet.team import memory
 from tests.cast import PROSE, Cast, put
-from tests.lab import MODEL, wait
+from tests.lab import FILES, MODEL, wait
 
 DONE = {"holds": True}
 
@@ -58,6 +58,23 @@ def test_plans_wait_for_a_person_through_a_kill_and_a_correction_reaches_the_age
     roles = [role for _, role, _ in cast.heard]
     assert (roles.count("planner"), roles.count("retriever")) == (4, 2)
     assert lab.json("stats")["approvals"] == {"asked": 4, "approved": 2, "rejected": 2, "waiting": 0}
+
+
+@pytest.mark.long
+def test_a_plan_that_is_cut_off_among_its_drafts_does_not_go_on_with_the_last_of_them(lab, cast):
+    hang = '[ "$A" != 120 ] || ! mkdir "$SHARED/hung" || sleep 600\n'
+    lab.commit({"prepare/run.sh": FILES["prepare/run.sh"] + hang})
+    lab.share()
+    lab.configure(team={"approve": True, "planner": True, "best_of": 2, "max_agents": 1})
+    plan = {"hypothesis": "lower A", "steps": "Lower it.", "test": "the loss falls"}
+    cast.always |= {"planner": plan, "executor": [put("A", 80, DONE), put("A", 120, DONE)] * 2}
+    daemon = lab.start("run", "--experiments", 1)
+    wait(lambda: waiting(lab) == [1])
+    lab.ratchet("approve", 1)
+    wait((lab.shared / "hung").exists)
+    lab.ratchet("stop", "--now")
+    daemon.wait(60)
+    assert [(row["outcome"], row["value"]) for row in lab.run(1)[1:]] == [("kept", 80)]
 
 
 def test_without_a_planner_the_change_waits_and_only_what_was_shown_is_measured(lab, cast):

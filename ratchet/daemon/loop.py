@@ -12,6 +12,7 @@ from ratchet.daemon.memory_rewriter import MemoryRewriter
 from ratchet.errors import Blocked, Cancelled, Exhausted
 from ratchet.experiment.experiment import Experiment
 from ratchet.experiment.queue import Queue, QueueItem
+from ratchet.experiment.review import UNREVIEWED
 from ratchet.runtime.budget import Budget
 from ratchet.runtime.control import Control
 from ratchet.runtime.journal import Journal
@@ -73,7 +74,9 @@ class Loop:
         self._rewriting_memory: Future[None] | None = None
         self._blocked: str | None = None  # why the run needs a person
         self._exhausted: str | None = None  # why the money or the ideas have run out
-        self._faults = 0
+        self._faults: list[
+            int | None
+        ] = []  # for each recent error of ratchet's own, the experiment that met it
         self._tried_last_bundle = False
 
     def run(self) -> RunEnding:
@@ -165,7 +168,7 @@ class Loop:
     def _collect(self) -> None:
         """Take in the experiments whose threads have ended."""
         for experiment in [one for one, future in self._in_flight.items() if future.done()]:
-            why = self._handle_thread_error(self._in_flight.pop(experiment))
+            why = self._handle_thread_error(self._in_flight.pop(experiment), experiment.id)
             if not self._journal.is_unfinished(experiment.id):
                 self._after_outcome(experiment)
             elif why:
@@ -179,16 +182,18 @@ class Loop:
         self._on_outcome()
         self._journal.warn("nothing measured", self._guards.nothing_measured(), notify=True)
         if experiment.kept:
+            self._journal.warn(UNREVIEWED, None)
             self._exhausted = None  # a new best gives the tuner new things to try
             self._tried_last_bundle = False
         elif not self._ending() and (stuck := self._guards.stuck()):
             self._journal.event("guard", stuck, experiment.id)
             self._blocked = stuck
 
-    def _handle_thread_error(self, future: Future[None]) -> str | None:
+    def _handle_thread_error(self, future: Future[None], id: int | None = None) -> str | None:
         """Return why a thread ended early, or None if it did not. If its error ends or blocks the run, note that."""
         if (error := future.exception()) is None:
-            self._faults = 0
+            # An unfinished experiment is resumed and may fail again, so others' success does not clear its faults.
+            self._faults = [one for one in self._faults if one and self._journal.is_unfinished(one)]
             return None
         self._control.stop_if_folder_lost()
         if isinstance(error, Cancelled) or self._control.stop_now.is_set():
@@ -201,8 +206,8 @@ class Loop:
             self._blocked = self._blocked or str(error)
         else:
             self._journal.event("error", "".join(traceback.format_exception(error, limit=-6)), loud=True)
-            self._faults += 1
-            if self._faults == _MAX_FAULTS:
+            self._faults.append(id)
+            if len(self._faults) == _MAX_FAULTS:
                 self._blocked = f"ratchet itself failed {_MAX_FAULTS} times in a row: {error!r}."
             return f"ratchet itself failed: {error!r}"
         return str(error)

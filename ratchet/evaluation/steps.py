@@ -51,8 +51,8 @@ class StepRanOutOfSpace(DiskFull):
 class _CandidateFailed(Exception):
     """Ends an evaluation early. `Evaluation.run_steps` turns it into a result with a failure."""
 
-    def __init__(self, outcome: Outcome, reason: str, *, repairable: bool = True) -> None:
-        self.outcome, self.reason, self.repairable = outcome, reason, repairable
+    def __init__(self, outcome: Outcome, reason: str, *, final: bool = False) -> None:
+        self.outcome, self.reason, self.final = outcome, reason, final
 
 
 class Evaluation:
@@ -81,14 +81,14 @@ class Evaluation:
             try:
                 return self._result(self._evaluate(), None)
             except _CandidateFailed as failed:
-                return self._failed(failed.outcome, failed.reason, failed.repairable)
+                return self._failed(failed.outcome, failed.reason, failed.final)
 
     def crashed(self, reason: str) -> Result:
         """Makes the result for an outage of `run` that turned out to be the candidate's fault."""
-        return self._failed(Outcome.CRASHED, reason, repairable=True)
+        return self._failed(Outcome.CRASHED, reason, final=False)
 
-    def _failed(self, outcome: Outcome, reason: str, repairable: bool) -> Result:
-        return self._result(None, Failure(outcome, reason, tail(self._log.text(), 60), repairable))
+    def _failed(self, outcome: Outcome, reason: str, final: bool) -> Result:
+        return self._result(None, Failure(outcome, reason, tail(self._log.text(), 60), final))
 
     def _result(self, reading: Reading | None, failure: Failure | None) -> Result:
         return Result(
@@ -204,9 +204,7 @@ class Evaluation:
         """Runs `score` on $RATCHET_OUT, in a copy that has none of the candidate's files."""
         slot = self._slot
         if unsafe := _unsafe_output(slot.out):
-            raise _CandidateFailed(
-                Outcome.REJECTED, f"$RATCHET_OUT/{unsafe} is not a plain file", repairable=False
-            )
+            raise _CandidateFailed(Outcome.REJECTED, f"$RATCHET_OUT/{unsafe} is not a plain file", final=True)
         # It is surveyed afresh, since an unconfined `run` could have written to it.
         slot.scorer.reset_to(slot.host.fixed, slot.scorer.copy.survey())
         if self._metric.file:
@@ -333,7 +331,7 @@ class Evaluation:
                 continue  # a time is held to its limit when the version runs alone
             if not (reading := self._readings_with_limits.get(name)):
                 raise _CandidateFailed(
-                    Outcome.REJECTED, f"{name} has a limit but was not reported", repairable=False
+                    Outcome.REJECTED, f"{name} has a limit but was not reported", final=True
                 )
             unit = self._job.units.get(name, reading.unit)
             if (value := convert(reading.value, reading.unit, unit)) is None:
@@ -342,7 +340,7 @@ class Evaluation:
             self._numbers[name] = value
             if not meets_limit(value, limit):
                 reason = f"{name} was {number(value)}, and its limit is {limit.strip()}"
-                raise _CandidateFailed(Outcome.REJECTED, reason, repairable=False)
+                raise _CandidateFailed(Outcome.REJECTED, reason, final=True)
 
 
 def _cost(reader: MetricReader) -> float:

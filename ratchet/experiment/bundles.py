@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ratchet.experiment.near_misses import NearMisses
 from ratchet.judge import ProofSchedule
 from ratchet.records import Outcome, Proposal, Route
-from ratchet.runtime.branch import Version
+from ratchet.runtime.branch import Branch, Version
 from ratchet.runtime.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow
@@ -30,7 +30,7 @@ class Bundler:
     journal: Journal
     near_misses: NearMisses
 
-    def build_if_due(self, best: Version, schedule: ProofSchedule) -> Bundle | None:
+    def build_if_due(self, branch: Branch, schedule: ProofSchedule) -> Bundle | None:
         """Return a bundle of the near misses if it is time to prove them. Those that do not fit in it are dropped."""
         # A bundle that is being proven, or a near miss that is being reviewed, may yet change what waits.
         unsettled = (
@@ -38,6 +38,7 @@ class Bundler:
         )
         if not schedule.bundle_due or any(unsettled):
             return None
+        best, _ = branch.best_and_near_misses()  # read only now, since a bundle may have just been kept
         waiting = self.near_misses.waiting()
         bundle = self.combine(waiting, best)
         self.near_misses.drop({miss.id for miss in waiting} - set(bundle.parts))

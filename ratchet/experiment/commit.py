@@ -67,8 +67,7 @@ class Committer:
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
-        # If it is on `onto` already, there is nothing to do, unless it has meanwhile been committed on a guess that
-        # then failed. The row must name the commit that is measured.
+        # The row must name the commit that is measured. It names another after a try on a guess that was dropped.
         if (
             candidate.parent is onto
             and self.journal.row(activity.experiment).tree == candidate.version.commit.tree
@@ -170,4 +169,4 @@ def _is_too_large(change: Change) -> bool:
 
 
 def _rejected(reason: str, *, nothing_new: bool = False) -> Failed:
-    return Failed(Failure(Outcome.REJECTED, reason, repairable=False), nothing_new=nothing_new)
+    return Failed(Failure(Outcome.REJECTED, reason, final=True), nothing_new=nothing_new)

@@ -126,7 +126,7 @@ class Experiment:
         if isinstance(result, Conflicted) and self._redos < _MAX_REDOS:
             self._redos += 1
             return proposer.redo(activity, result.candidate)
-        if isinstance(result, Failed) and result.failure.repairable and result.candidate and self.may_repair:
+        if isinstance(result, Failed) and not result.failure.final and result.candidate and self.may_repair:
             self._failures.append(result.failure)
             return proposer.repair(activity, result.candidate, self._failures)
         return None

@@ -60,7 +60,7 @@ class TrialMeasurer:
                 continue
             if not isinstance(found, Failure):
                 return None
-            if not (failure := found).repairable:
+            if (failure := found).final:
                 return failure
             untried_seed, seed = None if seed == requested_seed else seed, None
             if self._parent_fails_as_well(candidate, failure, slot, untried_seed, checks):

@@ -122,7 +122,8 @@ class NearMisses:
             since > 0,
             left,
             last_chance,
-            # A time always had a whole trial. With `min_gain`, a large gain may be proven and still too small.
+            # Bundling one alone adds nothing on a timing metric, where it has had all its pairs already.
+            # Nor does it with `min_gain`, where it may be proven and still too small.
             may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain),
             guess_reaches_target=bool(run.guess and waiting)
             and metric.reaches_target(waiting[-1].value or 0.0),

@@ -35,9 +35,7 @@ class BundlePruner:
         parts = self.bundler.parts_of(self.activity.experiment)
         useful = [part for part in parts if self._looks_better_alone(part, best, slot, rule)]
         if not useful:
-            return Failed(
-                Failure(Outcome.DISCARDED, "none of its parts looked better again", repairable=False)
-            )
+            return Failed(Failure(Outcome.DISCARDED, "none of its parts looked better again", final=True))
         self.bundler.near_misses.drop({part.id for part in parts} - {part.id for part in useful})
         bundle = self.bundler.combine(useful, best)
         self.bundler.journal.update(self.activity.experiment, parts=bundle.parts)

@@ -64,13 +64,14 @@ class Queue:
         Returns None if the budget is spent, too many are parked, or the run's final proof waits for those in flight.
         """
         parked, left_to_start = self._parked(in_flight), self.journal.experiments_left_to_start()
-        if left_to_start + len(parked) > 0 and (row := next(filter(self._can_resume, parked), None)):
+        left_to_start_or_resume = left_to_start + len(parked)
+        if left_to_start_or_resume > 0 and (row := next(filter(self._can_resume, parked), None)):
             return self._resume(row)
         if left_to_start <= 0 or (parked and len(parked) + len(in_flight) >= MAX_PARKED):
             return None
         near_misses = self.bundler.near_misses
         schedule = near_misses.proof_schedule(
-            in_flight=len(in_flight), last_chance=left_to_start + len(parked) <= 1
+            in_flight=len(in_flight), last_chance=left_to_start_or_resume <= 1
         )
         if (
             schedule.next_proof_is_final
@@ -84,7 +85,7 @@ class Queue:
     def begin_last_bundle(self) -> QueueItem | None:
         """Begin a bundle of the waiting near misses, for a run that ends before its budget does."""
         schedule = self.bundler.near_misses.proof_schedule(last_chance=True)
-        bundle = self.bundler.build_if_due(self.branch.best, schedule)
+        bundle = self.bundler.build_if_due(self.branch, schedule)
         return self._begin_bundle(bundle) if bundle else None
 
     def finish_rejected(self, in_flight: set[int]) -> None:
@@ -103,7 +104,9 @@ class Queue:
         return asked.answer == "approved" if asked else row.awaits_review
 
     def _resume(self, row: ExperimentRow) -> QueueItem:
-        if not row.commit:  # only its plan was approved
+        """Go on with a parked experiment's change, or have the change made from its approved plan."""
+        # Until its review, a plan's commit may be just one of several drafts, or one that the checker objects to.
+        if not row.commit or (row.plan and not row.awaits_review):
             return QueueItem(row.id, self.bundler.near_misses.refresh_starting_point())
         change, route = self.repository.change(row.commit), Route(row.route or Route.STRONG)
         proposal = Proposal(row.hypothesis, change, route, row.tuning, note=row.note, builds_on=row.builds_on)
@@ -114,7 +117,7 @@ class Queue:
         # The tuner cannot read suggestions, so they wait for an agent that can.
         reads_suggestions = self.instructions.value.choice.kind != "tuner"
         queued = self.store.queued_suggestions(self.journal.run.name) if reads_suggestions else []
-        if not queued and (bundle := self.bundler.build_if_due(self.branch.best, schedule)):
+        if not queued and (bundle := self.bundler.build_if_due(self.branch, schedule)):
             return self._begin_bundle(bundle)
         parent, row = self.bundler.near_misses.refresh_starting_point(), self._new_row()
         self.journal.begin(row, queued[0].id if queued else None)

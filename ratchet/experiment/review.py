@@ -11,7 +11,8 @@ from ratchet.runtime.activity import Activity
 from ratchet.runtime.current import Current
 from ratchet.runtime.journal import Journal
 
-_UNREVIEWED = (
+UNREVIEWED = "unreviewed"  # a kind of warning in `status`
+_UNREVIEWED_ADVICE = (
     "The latest gain could not be reviewed, and so was rejected. If that goes on, raise `team.max_steps`, "
     "set a stronger `team.roles.sceptic.model`, or set `team.adversaries = false`."
 )
@@ -49,7 +50,7 @@ class Reviewer:
             lambda brief, context: team.review(brief, proposal, evidence, context),
         )
         self.journal.update(activity.experiment, risks=[*review.risks])
-        self.journal.warn("unreviewed", _UNREVIEWED if review.no_verdict else None, notify=True)
+        self.journal.warn(UNREVIEWED, _UNREVIEWED_ADVICE if review.no_verdict else None, notify=True)
         if not review.objection:
             return None
         parts_stay_waiting = review.no_verdict and self.bundler.near_misses.proposals_start_from_guess

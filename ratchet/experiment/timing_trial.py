@@ -19,7 +19,8 @@ from ratchet.runtime.evaluator import BrokenPair, Pair
 from ratchet.runtime.scheduler import Scheduler
 
 _BROKEN_PAIRS = 3  # with flaky steps a trial may have this many, and one more for every three whole pairs
-_PAIRS_TO_REFUTE = 3  # a win on a shared core, since a burst of load can spoil any one pair in turn
+# It takes this many pairs in turn to overturn a win on a shared core, since a burst of load can spoil any one.
+_PAIRS_TO_REFUTE = 3
 _WORDS = {Way.TOGETHER: "on one core", Way.IN_TURN: "in turn"}
 
 
@@ -188,7 +189,7 @@ class TimingTrial:
         if own:
             return pair.failure
         reason = f"the best fails in turn with it, and works otherwise: {pair.failure.reason}"
-        return Failure(Outcome.CRASHED, reason, repairable=False)
+        return Failure(Outcome.CRASHED, reason, final=True)
 
     def _go_in_turn(self, contest: _Contest, why: str) -> None:
         contest.way = Way.IN_TURN

@@ -208,7 +208,7 @@ class Trial:
             self._measurer.tracer.drop_failing_near_misses(
                 candidate.version, slot, rows[-1].seed, checks=True
             )
-        return Failed(replace(failure, repairable=False), candidate, parts_stay_waiting=bool(rows))
+        return Failed(replace(failure, final=True), candidate, parts_stay_waiting=bool(rows))
 
     def _cannot_wait_for_bundle(self) -> bool:
         """Check whether its proof cannot be left to a later bundle: a person waits, or no experiment is left."""

@@ -14,7 +14,10 @@ from ratchet.store.rows import ExperimentRow
 
 @dataclass(frozen=True)
 class Version:
-    """A commit, and the experiment that made it. The baseline is 0, and a guess has the id of its last near miss."""
+    """A commit, and the experiment that made it. The baseline is 0, and a guess has the id of its last near miss.
+
+    `Branch.best` stays one object until the next keep, so `is` tells whether a version is still the best.
+    """
 
     experiment: int
     commit: Commit

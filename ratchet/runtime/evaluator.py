@@ -302,7 +302,7 @@ class Evaluator:
                 )
         elif files := [path for path in result.changed_fixed_files if path not in run.rewritten]:
             reason = f"it changed {', '.join(files[:5])} as it ran, outside `editable`"
-            return replace(result, value=None, failure=Failure(Outcome.REJECTED, reason, repairable=False))
+            return replace(result, value=None, failure=Failure(Outcome.REJECTED, reason, final=True))
         return make_comparable(
             result, self.settings.value.metric, self.journal, from_known_code=purpose not in _OF_CANDIDATES
         )

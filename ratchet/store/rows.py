@@ -84,7 +84,7 @@ class ExperimentRow(Row):
     commit: str | None = None
     parent: str | None = None
     tree: str | None = None
-    simplification: bool = False  # kept for removing code; its gain is against the best keep so far
+    simplification: bool = False  # kept for removing code; its gain is against `Branch.peak`
     near_miss: bool = False
     nothing_new: bool = False  # its change was empty, or repeated an earlier one
     stalled: bool = False  # a loop guard ended the agent's turn

@@ -20,7 +20,7 @@ def repair(runner: RoleRunner, proposal: Proposal, failures: Sequence[Failure]) 
     an error comes back, or when a repair changes nothing or undoes the whole change.
     """
     *before, last = failures
-    if len(failures) > REPAIRS or not last.repairable:
+    if len(failures) > REPAIRS or last.final:
         return None
     sections = [
         diff_section(proposal.change),

@@ -38,7 +38,7 @@ class Team:
             settings, root, choice.agent, configured_roles, self._enabled, agent_limit, has_shell
         )
         self._choice = choice
-        self._lacks_sceptic = choice.kind == "tuner" and settings.team.adversaries is not False
+        self._review_wanted_but_no_model = choice.kind == "tuner" and settings.team.adversaries is not False
         self._tuner = choice.agent if choice.kind == "tuner" else Tuner(Measuring.of(settings))
         self._tuner_paused_until = 0
         # A keep's new constants, if the tuner found nothing to try for any of them.
@@ -136,7 +136,9 @@ class Team:
 
     def needs_review(self, proposal: Proposal) -> bool:
         """Return whether this proposal goes through `review` before it is kept."""
-        return (self._enabled.adversaries or self._lacks_sceptic) and proposal.route in MODEL_ROUTES
+        return (
+            self._enabled.adversaries or self._review_wanted_but_no_model
+        ) and proposal.route in MODEL_ROUTES
 
     def review(self, brief: Brief, proposal: Proposal, evidence: str, context: AgentContext) -> Review:
         """Review a proposal that measured better, for cheating and for what it may break.
@@ -145,7 +147,7 @@ class Team:
         """
         if not self.needs_review(proposal):
             return Review()
-        if self._lacks_sceptic:
+        if self._review_wanted_but_no_model:
             return Review(risks=(adversaries.NO_SCEPTIC,))
         with self._runner(brief, context) as runner:
             return adversaries.review(runner, proposal, evidence)
