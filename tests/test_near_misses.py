@@ -6,6 +6,7 @@ import pytest
 
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.near_misses import NearMisses
+from ratchet.experiment.pruning import BundlePruner
 from ratchet.experiment.tracing import FailureTracer
 from ratchet.records import Failure, Outcome
 from ratchet.runtime.branch import Version
@@ -57,6 +58,16 @@ def test_a_bundle_is_made_on_a_best_that_was_kept_while_it_was_being_considered(
     near_misses.combine.return_value = ((), [])
     bundler.build_if_due(branch, mock.Mock(bundle_due=True))
     near_misses.combine.assert_called_once_with([], "new")
+
+
+def test_a_bundle_that_is_resumed_after_its_review_is_not_taken_apart_again(services, near_misses):
+    services.journal.begin(ExperimentRow(run="r", id=3, parts=[1, 2]))
+    bundler = Bundler(services.store, services.journal, mock.Mock(measuring_is_cheap=True))
+    pruner = BundlePruner(mock.Mock(experiment=3), bundler, None, mock.Mock(has_begun=False))
+    with mock.patch.object(Bundler, "all_made_on_branch", return_value=True):
+        assert pruner.applies()
+        services.journal.update(3, awaits_review=True)
+        assert not pruner.applies()
 
 
 @pytest.mark.parametrize("dropped_elsewhere", [(), (2,)])

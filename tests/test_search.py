@@ -221,6 +221,19 @@ def test_a_guess_that_fails_is_dropped_however_it_fails(lab, fault, why):
     assert log[2]["outcome"] == ("kept" if "busy" in fault else "crashed")
 
 
+@pytest.mark.parametrize(
+    ("lasts", "left"), [("$(wc -l < $SHARED/tries) -le 12", [1, 2]), ("$(cat playground/1) != 0", [1])]
+)
+def test_a_bundle_that_meets_only_outages_loses_only_a_part_that_causes_them(lab, lasts, left):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (1, -14))
+    outage = f"echo >> $SHARED/tries; [ ! {lasts} ] || exit 75"
+    lab.commit({"prepare/run.sh": f"[ $RATCHET_EXPERIMENT != 3 ] || {{ {outage}; }}\n{SUM}"})
+    make_scarce(lab)
+    lab.configure(guards={"backoff": 0.001})
+    bundle = lab.run(3)[3]
+    assert (bundle["parts"], bundle["outcome"], waiting(lab)) == ([1, 2], "crashed", left)
+
+
 def test_a_bundle_is_not_kept_with_a_part_that_another_trial_has_dropped(lab, monkeypatch):
     with_parts(lab, [*EDGES, *[0] * 60], (0, -40), (1, -40))
     make_scarce(lab)

@@ -67,7 +67,8 @@ class Committer:
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
-        # The row must name the commit that is measured. It names another after a try on a guess that was dropped.
+        # The row must name the commit that is measured. If the candidate was rebased onto a guess that
+        # then failed, the row still names that commit, so the candidate is committed again.
         if (
             candidate.parent is onto
             and self.journal.row(activity.experiment).tree == candidate.version.commit.tree

@@ -73,8 +73,9 @@ class TrialMeasurer:
     def measure_incumbent(
         self, version: Version, slot: Slot, purpose: Purpose, seed: int | None = None, *, checks: bool = False
     ) -> bool:
-        """Measure the best or the guess until the judge has a value. Returns True if the first try gave it.
+        """Measure the best or the guess until the judge has a value. Returns True if it never failed.
 
+        An outage is waited out, and is no failure of the best.
         If the best fails, this waits until it works, and then tells the person of any keep that fails on that seed.
         If only the guess fails, this drops the near misses at fault and raises GuessFailed.
         """
@@ -114,7 +115,7 @@ class TrialMeasurer:
     def _parent_fails_as_well(
         self, candidate: Candidate, failure: Failure, slot: Slot, untried_seed: int | None, checks: bool
     ) -> bool:
-        """Measure the parent if the candidate's failure may not be its own. Returns True if its first try fails.
+        """Measure the parent if the candidate's failure may not be its own. Returns True if that fails too.
 
         `untried_seed` is the seed of that failure, or None if the parent is known to work on it.
         """

@@ -71,7 +71,10 @@ class NearMisses:
 
     @property
     def proposals_start_from_guess(self) -> bool:
-        """Check whether proposals start from the guess. Where proof is quick, they start from the best."""
+        """Check whether proposals start from the guess.
+
+        They start from the best instead where measuring is cheap, the metric is a time, or the rule is greedy.
+        """
         return not (
             self.measuring_is_cheap
             or self._journal.run.timing

@@ -26,7 +26,8 @@ class BundlePruner:
     def applies(self) -> bool:
         """Check whether the experiment is a bundle, not yet measured, whose parts are cheap to measure alone."""
         parts = self.bundler.parts_of(self.activity.experiment)
-        if self.comparer.has_begun or len(parts) < 2:
+        resumed_winner = self.bundler.journal.row(self.activity.experiment).awaits_review
+        if self.comparer.has_begun or resumed_winner or len(parts) < 2:
             return False
         return self.bundler.near_misses.measuring_is_cheap and self.bundler.all_made_on_branch(parts)
 

@@ -123,7 +123,7 @@ class Failed:
     failure: Failure
     candidate: Candidate | None = None  # what a repair would start from
     nothing_new: bool = False  # the change was empty, or repeated an earlier one
-    parts_stay_waiting: bool = False  # it is a bundle, whose parts stay in the guess unless they are at fault
+    parts_stay_waiting: bool = False  # it is a bundle of the guess, and any part at fault is dropped already
 
 
 @dataclass(frozen=True)

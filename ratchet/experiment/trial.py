@@ -23,7 +23,7 @@ from ratchet.repo.files import remove
 from ratchet.runtime.activity import Activity
 from ratchet.runtime.branch import Branch, Version
 from ratchet.runtime.current import Current
-from ratchet.runtime.evaluator import Evaluator
+from ratchet.runtime.evaluator import Evaluator, new_seed
 from ratchet.runtime.journal import Journal
 from ratchet.runtime.scheduler import Scheduler
 from ratchet.runtime.threads import in_parallel
@@ -204,11 +204,9 @@ class Trial:
         if not (self._row.is_bundle and self._near_misses.proposals_start_from_guess):
             return Failed(failure, candidate)
         rows = self._store.measurements(self._row.run, experiments=(self._row.id, self._row.id))
-        if rows:
-            self._measurer.tracer.drop_failing_near_misses(
-                candidate.version, slot, rows[-1].seed, checks=True
-            )
-        return Failed(replace(failure, final=True), candidate, parts_stay_waiting=bool(rows))
+        seed = rows[-1].seed if rows else new_seed()  # an outage stores no measurement
+        self._measurer.tracer.drop_failing_near_misses(candidate.version, slot, seed, checks=True)
+        return Failed(replace(failure, final=True), candidate, parts_stay_waiting=True)
 
     def _cannot_wait_for_bundle(self) -> bool:
         """Check whether its proof cannot be left to a later bundle: a person waits, or no experiment is left."""

@@ -100,7 +100,7 @@ class ProofSchedule:
 
     @property
     def _enough_experiments_for_proof(self) -> bool:
-        """Check whether enough candidates have passed since the last proof. A long run's first need not wait."""
+        """Check whether enough experiments have finished since the last proof. A long run's first need not wait."""
         if self.evaluations_left > FEW_EVALUATIONS or self.guess_reaches_target:
             return (
                 self.experiments_since_proof >= EXPERIMENTS_PER_PROOF_IN_LONG_RUN

@@ -22,8 +22,10 @@ from ratchet.runtime.pool import CurrentPool
 from ratchet.runtime.small_outputs import SmallOutputs
 from ratchet.store.rows import MeasurementRow
 
-# A best that fails needs a person after three waits (1 + 2 + 4 times `guards.backoff`), and blocks after ten.
-_BEST_ALERT_AFTER, _BEST_MAX_WAITS = 6, 10
+_BEST_ALERT_AFTER_BACKOFFS = (
+    6  # a failing best needs a person once its waits add up to this many `guards.backoff`
+)
+_BEST_MAX_WAITS = 10  # after this many waits, it blocks the run
 # A candidate's code is new, so it may itself be the cause of an outage.
 _OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
 _LOGGED = (Purpose.BASELINE, *_OF_CANDIDATES)  # their logs, numbers and outputs are kept as the experiment's
@@ -182,9 +184,10 @@ class Evaluator:
         *,
         checks: bool = False,
     ) -> bool:
-        """Measure a version that has worked before, and say whether it worked at the first try, which is on `seed`.
+        """Measure a version that has worked before, first on `seed`. Returns True if no step of it failed.
 
-        A failure is taken for the machine's and waited out. Raises Blocked if it goes on failing.
+        Outages are waited out, and so is a failure, which is taken for the machine's.
+        Raises Blocked if it goes on failing.
         """
         failures: list[Failure] = []
 
@@ -199,7 +202,7 @@ class Evaluator:
                 )
 
         try:
-            activity.retry(attempt, max_waits=_BEST_MAX_WAITS, alert_after=_BEST_ALERT_AFTER)
+            activity.retry(attempt, max_waits=_BEST_MAX_WAITS, alert_after=_BEST_ALERT_AFTER_BACKOFFS)
         except Outage as outage:
             raise Blocked(
                 f"The best so far (experiment {best.experiment}) worked before, but has now failed {len(failures)} "
