@@ -71,13 +71,18 @@ def test_a_bundle_that_is_resumed_after_its_review_is_not_taken_apart_again(serv
 
 
 @pytest.mark.parametrize("dropped_elsewhere", [(), (2,)])
-def test_only_the_near_miss_at_fault_is_dropped(services, near_misses, dropped_elsewhere):
-    def measure(activity, slot, version, *_, **__):
-        return Failure(Outcome.CRASHED, "it fails") if version.experiment == 2 else 1.0
+@pytest.mark.parametrize("made_by", [2, 3], ids=["the guess", "a bundle"])
+def test_only_the_near_miss_at_fault_is_dropped(services, near_misses, dropped_elsewhere, made_by):
+    def version(id, tree):
+        return Version(id, mock.Mock(tree=tree))
 
+    def measure(activity, slot, version, *_, **__):
+        return Failure(Outcome.CRASHED, "it fails") if 2 in version.commit.tree else 1.0
+
+    services.journal.begin(ExperimentRow(run="r", id=3, parts=[1, 2]))
     evaluator = mock.Mock(journal=services.journal, measure=measure)
-    near_misses.best_with = lambda parts: Version(parts[-1].id, None)
+    near_misses.best_with = lambda parts: version(parts[-1].id, [part.id for part in parts])
     tracer = FailureTracer(None, evaluator, mock.Mock(), near_misses, services.store)
     near_misses.drop(dropped_elsewhere)
-    assert tracer.drop_failing_near_misses(Version(2, None), None, 0, checks=False)
+    assert tracer.drop_failing_near_misses(version(made_by, [1, 2]), None, 0, checks=False)
     assert services.journal.run.near_misses == [1]

@@ -234,6 +234,16 @@ def test_a_bundle_that_meets_only_outages_loses_only_a_part_that_causes_them(lab
     assert (bundle["parts"], bundle["outcome"], waiting(lab)) == ([1, 2], "crashed", left)
 
 
+def test_an_experiment_that_waits_for_approval_does_not_cost_the_run_its_final_proof(lab):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -4), (1, -14), (2, -14))
+    make_scarce(lab)
+    assert lab.run(1)[1]["near_miss"]
+    lab.configure(team={"approve": True})
+    lab.start("run", "--experiments", 2)
+    wait(lambda: len(lab.log()) == 4)
+    assert lab.log()[3]["parts"] == [1]
+
+
 def test_a_bundle_is_not_kept_with_a_part_that_another_trial_has_dropped(lab, monkeypatch):
     with_parts(lab, [*EDGES, *[0] * 60], (0, -40), (1, -40))
     make_scarce(lab)

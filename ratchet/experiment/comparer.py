@@ -55,7 +55,7 @@ class Comparer:
     def compare(
         self, candidate: Candidate, incumbent: Version, slot: Slot, rule: Rule
     ) -> Comparison | Failure:
-        """Ask the judge what to measure next, and measure that, until it has a verdict."""
+        """Ask the judge what to measure next, and measure that, until it says to keep or to discard."""
         if self._timing_trial.applies():
             return self._timing_trial.compare(
                 candidate,

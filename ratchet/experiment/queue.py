@@ -70,9 +70,7 @@ class Queue:
         if left_to_start <= 0 or (parked and len(parked) + len(in_flight) >= MAX_PARKED):
             return None
         near_misses = self.bundler.near_misses
-        schedule = near_misses.proof_schedule(
-            in_flight=len(in_flight), last_chance=left_to_start_or_resume <= 1
-        )
+        schedule = near_misses.proof_schedule(in_flight=len(in_flight), prove_now=left_to_start <= 1)
         if (
             schedule.next_proof_is_final
             and in_flight
@@ -84,7 +82,7 @@ class Queue:
 
     def begin_last_bundle(self) -> QueueItem | None:
         """Begin a bundle of the waiting near misses, for a run that ends before its budget does."""
-        schedule = self.bundler.near_misses.proof_schedule(last_chance=True)
+        schedule = self.bundler.near_misses.proof_schedule(prove_now=True)
         bundle = self.bundler.build_if_due(self.branch, schedule)
         return self._begin_bundle(bundle) if bundle else None
 
@@ -105,7 +103,8 @@ class Queue:
 
     def _resume(self, row: ExperimentRow) -> QueueItem:
         """Go on with a parked experiment's change, or have the change made from its approved plan."""
-        # Until its review, a plan's commit may be just one of several drafts, or one that the checker objects to.
+        # An approved plan is carried out again unless its change reached review. Before that, the row's commit may be
+        # a draft that lost to another, or was refused.
         if not row.commit or (row.plan and not row.awaits_review):
             return QueueItem(row.id, self.bundler.near_misses.refresh_starting_point())
         change, route = self.repository.change(row.commit), Route(row.route or Route.STRONG)

@@ -1,7 +1,7 @@
 """Finds the keep or the near miss that makes the code fail on a seed, by bisecting them."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet.errors import Outage
@@ -29,22 +29,28 @@ class FailureTracer:
         """Find the near miss that makes a bundle or the guess fail on this seed, and drop it and the later ones.
 
         Returns whether `combined`, which is that bundle or guess, fails again. If it does not, none is dropped.
+        Nor is any if the one at fault has already been dropped, for example by another slot.
         """
         if not (failure := self._measure_for_failure(combined, slot, seed, checks)):
             return False
-        suspects = self._suspects_in(combined)
+        suspects = self.near_misses.waiting()
 
         def fails_up_to(position: int) -> bool:
             version = self.near_misses.best_with(suspects[: position + 1])
-            return bool(self._measure_for_failure(version, slot, seed, checks))
+            known_to_fail = version.commit.tree == combined.commit.tree
+            return known_to_fail or bool(self._measure_for_failure(version, slot, seed, checks))
 
-        first = _first_to_fail(len(suspects), fails_up_to)
+        first = bisect_left(range(len(suspects)), True, key=fails_up_to)
         self._drop(suspects[first:], f"it fails on seed {seed} ({failure.reason})")
         return True
 
     def drop_whole_guess(self, guess: Version, failure: Failure) -> None:
         """Drop all near misses, since the guess keeps failing and no one of them can be shown to be the cause."""
-        self._drop(self._suspects_in(guess), f"the best guess keeps failing ({failure.reason})")
+        waiting = self.near_misses.waiting()
+        if guess.experiment in (
+            row.id for row in waiting
+        ):  # or else another slot has already cut this guess short
+            self._drop(waiting, f"the best guess keeps failing ({failure.reason})")
 
     def report_failing_keep(self, slot: Slot, seed: int) -> None:
         """If the best fails again on this seed and the base does not, tell the person which keep began that."""
@@ -59,7 +65,8 @@ class FailureTracer:
             version = self.branch.load(keeps[position].id, keeps[position].commit)
             return bool(self._measure_for_failure(version, slot, seed))
 
-        id = keeps[_first_to_fail(len(keeps), fails_at)].id
+        # The last keep is the best, which is known to fail.
+        id = keeps[bisect_left(range(len(keeps) - 1), True, key=fails_at)].id
         if not any(event.kind == "trace" for event in self.store.events(journal.run.name, id, last=100)):
             journal.event("trace", f"the first keep that fails on seed {seed}", id)
             journal.ask(
@@ -67,12 +74,6 @@ class FailureTracer:
                 f"Keep {id} makes the code fail on some seeds, such as {seed}, where the version before it works: "
                 f"{failure.reason.rstrip('.')}. `ratchet undo {id}` takes it out.",
             )
-
-    def _suspects_in(self, combined: Version) -> list[ExperimentRow]:
-        """Return the waiting near misses, or none if another slot has already dropped part of this guess."""
-        waiting = self.near_misses.waiting()
-        finished = not self.evaluator.journal.is_unfinished(combined.experiment)
-        return [] if finished and combined.experiment not in (row.id for row in waiting) else waiting
 
     def _drop(self, rows: Sequence[ExperimentRow], why: str) -> None:
         if rows:
@@ -92,8 +93,3 @@ class FailureTracer:
         except Outage as outage:
             return Failure(Outcome.CRASHED, str(outage))
         return found if isinstance(found, Failure) else None
-
-
-def _first_to_fail(count: int, fails: Callable[[int], bool]) -> int:
-    """Bisect `count` positions for the first that fails. The last is known to fail, and is not tried."""
-    return bisect_left(range(count - 1), True, key=fails)

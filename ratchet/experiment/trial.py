@@ -139,7 +139,7 @@ class Trial:
     def _judge(self, candidate: Candidate, slots: list[Slot]) -> Won | Discarded | Failed:
         """Compare the candidate with its parent. It can win only if that parent is on the branch."""
         slot, on_guess = slots[0], not self._measurer.is_on_branch(candidate.parent)
-        schedule = self._near_misses.proof_schedule(last_chance=self._cannot_wait_for_bundle())
+        schedule = self._near_misses.proof_schedule(prove_now=self._cannot_wait_for_bundle())
         rule = replace(
             schedule.rule(bundle=self._row.is_bundle, on_guess=on_guess),
             greedy=self._settings.metric.keep == "greedy",

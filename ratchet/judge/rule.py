@@ -92,7 +92,10 @@ class Rule:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Holds the judge's decision, and the figures behind it, which are None until both trees are measured."""
+    """The judge's answer so far: keep, discard, or measure one of the two trees again.
+
+    The figures behind it are None until both trees are measured.
+    """
 
     action: Action
     gain: Gain | None = None

@@ -88,7 +88,8 @@ class ExperimentRow(Row):
     near_miss: bool = False
     nothing_new: bool = False  # its change was empty, or repeated an earlier one
     stalled: bool = False  # a loop guard ended the agent's turn
-    awaits_review: bool = False  # its review has begun, so it is resumed if the run ends before its outcome
+    # Set when its first review begins, and never cleared. From then on it is resumed if the run ends before it does.
+    awaits_review: bool = False
     parts: list[int] = Field(default_factory=list, sa_type=JSON)  # the near misses in it, if it is a bundle
     seeds: list[int] = Field(default_factory=list, sa_type=JSON)  # behind its gain; empty if all are
     epoch: int = 0  # the run's, when it was committed
