@@ -71,8 +71,8 @@ def test_the_smallest_gain_is_proven_about_half_of_the_time():
 def test_one_pair_is_never_proof_and_the_bar_must_be_cleared():
     quiet = Noise(0.001, 20, False)
     assert pairs.decide([5.0], quiet, PairRule(40)).step is Step.ANOTHER_PAIR
-    assert kept(trials(100, 0.03, 0.005, PairRule(40, bar=0.03))) <= 0.01
-    assert kept(trials(100, 0, 0.005, PairRule(40, bar=-0.03))) == 1
+    assert kept(trials(100, 0.03, 0.005, PairRule(40, min_log_gain=0.03))) <= 0.01
+    assert kept(trials(100, 0, 0.005, PairRule(40, min_log_gain=-0.03))) == 1
 
 
 def test_the_allowance_follows_the_cost():

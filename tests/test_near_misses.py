@@ -66,7 +66,7 @@ def test_a_bundle_that_is_resumed_after_its_review_is_not_taken_apart_again(serv
     pruner = BundlePruner(mock.Mock(experiment=3), bundler, None, mock.Mock(has_begun=False))
     with mock.patch.object(Bundler, "all_made_on_branch", return_value=True):
         assert pruner.applies()
-        services.journal.update(3, awaits_review=True)
+        services.journal.update(3, reached_review=True)
         assert not pruner.applies()
 
 

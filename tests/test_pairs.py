@@ -118,6 +118,25 @@ def test_no_times_are_paired(lab, run, pairing):
     assert not lab.rows(Measurement, Measurement.purpose == "candidate", Measurement.pairing == "together")
 
 
+@pytest.mark.parametrize(("own", "outcome"), [(False, "kept"), (True, "crashed")])
+def test_an_outage_in_a_later_pair_is_the_candidate_s_only_if_it_lasts_while_the_best_works(
+    lab, own, outcome
+):
+    """It begins with the candidate's second evaluation. One that is not its own lasts for eight tries."""
+    spared = "$A = 100" if own else '$(wc -l < "$SHARED/tries") -gt 8'
+    outage = f"""[ $A = 100 ] || echo >> "$SHARED/own"
+        if [ "$(cat "$SHARED/own" | wc -l)" -gt 1 ]; then
+            echo >> "$SHARED/tries"
+            [ {spared} ] || exit 75
+        fi"""
+    timed(lab, f"{MADE_UP}{outage}", pairing="in-turn")
+    lab.share()
+    lab.configure(guards={"backoff": 0.001}, team={"repair": False})
+    lab.script("put A 50")
+    row = lab.run(1)[1]
+    assert (row["outcome"], "while the best works" in row["reason"]) == (outcome, own)
+
+
 def test_a_failure_in_a_later_pair_is_the_candidate_s_unless_the_best_fails_too(lab):
     count = 'n=$(cat "$SHARED/$1" 2>/dev/null || echo 0); echo $((n + 1)) > "$SHARED/$1"'
     timed(lab, f"fail() {{ {count}; [ $((n % $2)) != $(($2 - 1)) ] || exit 3; }}\n{MADE_UP}fail all $EVERY")

@@ -233,7 +233,7 @@ def test_an_error_ends_the_run_in_its_own_way_and_costs_no_experiment(rig, error
 def test_a_resumed_experiment_that_fails_each_time_blocks_the_run_though_others_succeed(rig):
     def script(experiment, _):
         if experiment.id == 1:
-            made.journal.update(1, awaits_review=True)
+            made.journal.update(1, reached_review=True)
             raise KeyError(1)
 
     made = rig(script)

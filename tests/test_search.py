@@ -5,9 +5,11 @@ import time
 import pytest
 
 from ratchet.cancel import Cancel
+from ratchet.errors import Blocked
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.promote import Promoter
+from ratchet.experiment.propose import Proposer
 from ratchet.experiment.review import Reviewer
 from ratchet.judge import schedule
 from ratchet.records import Edit, File
@@ -257,6 +259,31 @@ def test_a_bundle_is_not_kept_with_a_part_that_another_trial_has_dropped(lab, mo
     monkeypatch.setattr(Promoter, "promote", after_a_drop)
     bundle = lab.run(3)[3]
     assert (bundle["outcome"], bundle["parts"], bundle["value"]) == ("kept", [1], 60)
+
+
+def test_a_bundle_that_is_cut_off_while_it_is_put_together_again_does_not_bring_back_a_dropped_part(
+    lab, monkeypatch
+):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -40), (1, -40), (2, 5), (2, 6), (2, 7))
+    make_scarce(lab)
+    monkeypatch.setattr(schedule, "STRONG_GAIN_BAR", 1e9)
+    redo = Proposer.redo
+
+    def drop_a_part(reviewer, activity, result):
+        if activity.experiment == 3:
+            reviewer.journal.update(3, reached_review=True)
+            reviewer.bundler.near_misses.drop([2])
+
+    def cut_off(*arguments):
+        redo(*arguments)
+        raise Blocked("cut off")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Reviewer, "needs_review", lambda *_: True)
+        patch.setattr(Reviewer, "review", drop_a_part)
+        patch.setattr(Proposer, "redo", cut_off)
+        lab.run(3, code=3)
+    assert [(row["parts"], row["value"]) for row in lab.run(1) if row["outcome"] == "kept"] == [([1], 60)]
 
 
 def test_a_winner_that_needs_no_new_measurement_on_a_new_best_keeps_its_outputs(lab, monkeypatch):

@@ -3,6 +3,7 @@
 import pytest
 
 from ratchet.agents.models import CHEAP
+from ratchet.repo.git import experiment_ref
 from ratchet.store.tables import Document
 from ratchet.team import memory
 from tests.cast import PROSE, Cast, put
@@ -75,6 +76,20 @@ def test_a_plan_that_is_cut_off_among_its_drafts_does_not_go_on_with_the_last_of
     lab.ratchet("stop", "--now")
     daemon.wait(60)
     assert [(row["outcome"], row["value"]) for row in lab.run(1)[1:]] == [("kept", 80)]
+
+
+def test_an_approval_is_for_the_change_that_was_shown_and_not_for_a_later_one(lab):
+    """A kill between the commit of a redone change and the request to approve it leaves such a ref."""
+    lab.configure(team={"approve": True})
+    lab.script("put A 90", "put A 50")
+    daemon = lab.start("run", "--experiments", 2)
+    wait(lambda: waiting(lab) == [1, 2])
+    daemon.kill()
+    daemon.wait()
+    lab.ratchet("approve", 1)
+    lab.ratchet("reject", 2)
+    lab.git("update-ref", experiment_ref(lab.status()["run"], 1), lab.log()[2]["commit"])
+    assert [row["value"] for row in lab.run(2)[1:3]] == [90, None]
 
 
 def test_without_a_planner_the_change_waits_and_only_what_was_shown_is_measured(lab, cast):

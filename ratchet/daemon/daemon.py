@@ -242,7 +242,7 @@ class Daemon:
             journal.update(0, outcome=Outcome.INTERRUPTED, reason=ending.why)
             if ending.state == "finished":
                 journal.warn("baseline", f"The budget is too small for even the baseline: {ending.why}.")
-        if cut_off := [f"#{row.id}" for row in journal.unfinished() if row.awaits_review]:
+        if cut_off := [f"#{row.id}" for row in journal.unfinished() if row.reached_review]:
             waiting = f"A promising change was cut off in or after its review ({', '.join(cut_off)})."
             journal.warn("review", f"{waiting} `ratchet run` goes on with it.")
         journal.end_run(ending.state, ending.why, budget_used_up=budget_used_up)

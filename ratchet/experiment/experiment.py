@@ -167,5 +167,5 @@ class Experiment:
                 journal.finish(id, Outcome.REJECTED, reason)
             case NeedsApproval(assumptions, questions):
                 journal.park(id, f"waiting for `ratchet approve {id}`")
-                hypothesis = journal.row(id).hypothesis
-                journal.ask(id, hypothesis, approval=True, assumptions=[*assumptions], questions=[*questions])
+                row, details = journal.row(id), {"assumptions": [*assumptions], "questions": [*questions]}
+                journal.ask(id, row.hypothesis, approval=True, commit=row.commit, **details)

@@ -44,7 +44,7 @@ class TrialMeasurer:
 
         A failure is excused, and the candidate measured again, if its parent then fails as well.
         """
-        flaky_retries, parent_worked = 0, False
+        flaky_retries, parent_never_failed = 0, False
         requested_seed = seed  # the judge asks only for a seed on which the parent has worked
         for _ in range(_MAX_FAILURES_IN_A_ROW):
             seed = new_seed() if seed is None else seed
@@ -54,9 +54,9 @@ class TrialMeasurer:
                 )
             except Outage as outage:
                 failure = Failure(Outcome.CRASHED, f"{outage} every time, while the best works")
-                if parent_worked:
+                if parent_never_failed:
                     return failure
-                parent_worked = self.measure_incumbent(candidate.parent, slot, Purpose.RECHECK)
+                parent_never_failed = self.measure_incumbent(candidate.parent, slot, Purpose.RECHECK)
                 continue
             if not isinstance(found, Failure):
                 return None
@@ -82,10 +82,10 @@ class TrialMeasurer:
         seed = new_seed() if seed is None else seed
         if not self.is_on_branch(version):
             return self._measure_guess(version, slot, purpose, seed, checks)
-        worked = self.evaluator.measure_best(self.activity, slot, version, purpose, seed, checks=checks)
-        if not worked:
+        never_failed = self.evaluator.measure_best(self.activity, slot, version, purpose, seed, checks=checks)
+        if not never_failed:
             self.tracer.report_failing_keep(slot, seed)
-        return worked
+        return never_failed
 
     def is_on_branch(self, version: Version) -> bool:
         """Check whether this is the base or a keep, rather than a guess."""
@@ -105,8 +105,10 @@ class TrialMeasurer:
             if not isinstance(found, Failure):
                 return failures == 0
             failure = found
-            best_worked = self.measure_incumbent(self.branch.best, slot, Purpose.RECHECK, seed, checks=checks)
-            if best_worked and self.tracer.drop_failing_near_misses(guess, slot, seed, checks=checks):
+            best_never_failed = self.measure_incumbent(
+                self.branch.best, slot, Purpose.RECHECK, seed, checks=checks
+            )
+            if best_never_failed and self.tracer.drop_failing_near_misses(guess, slot, seed, checks=checks):
                 raise GuessFailed
             seed = new_seed()
         self.tracer.drop_whole_guess(guess, failure)

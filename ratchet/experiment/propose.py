@@ -54,7 +54,8 @@ class Proposer:
         if parts := self.bundler.parts_of(id):
             waiting = [part for part in parts if part.id in self.journal.run.near_misses]
             bundle = self.bundler.combine(waiting, best)
-            self.journal.update(id, parts=bundle.parts or [part.id for part in parts])
+            # The row's commit no longer matches these parts, so it must not be resumed.
+            self.journal.update(id, parts=bundle.parts or [part.id for part in parts], reached_review=False)
             return Draft(bundle.proposal, best)
         team, parent = self.agents.team, self.bundler.near_misses.refresh_starting_point()
         brief = self._with_profile(activity, self.agents.briefs.brief(id))

@@ -26,7 +26,7 @@ class BundlePruner:
     def applies(self) -> bool:
         """Check whether the experiment is a bundle, not yet measured, whose parts are cheap to measure alone."""
         parts = self.bundler.parts_of(self.activity.experiment)
-        resumed_winner = self.bundler.journal.row(self.activity.experiment).awaits_review
+        resumed_winner = self.bundler.journal.row(self.activity.experiment).reached_review
         if self.comparer.has_begun or resumed_winner or len(parts) < 2:
             return False
         return self.bundler.near_misses.measuring_is_cheap and self.bundler.all_made_on_branch(parts)

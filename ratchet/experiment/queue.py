@@ -99,17 +99,22 @@ class Queue:
     def _can_resume(self, row: ExperimentRow) -> bool:
         """Check whether a person has approved a parked experiment, or it had reached its review when it was cut off."""
         asked = self.store.latest_approval(row.run, row.id)
-        return asked.answer == "approved" if asked else row.awaits_review
+        return asked.answer == "approved" if asked else row.reached_review
 
     def _resume(self, row: ExperimentRow) -> QueueItem:
         """Go on with a parked experiment's change, or have the change made from its approved plan."""
         # An approved plan is carried out again unless its change reached review. Before that, the row's commit may be
         # a draft that lost to another, or was refused.
-        if not row.commit or (row.plan and not row.awaits_review):
+        if not row.commit or (row.plan and not row.reached_review):
             return QueueItem(row.id, self.bundler.near_misses.refresh_starting_point())
-        change, route = self.repository.change(row.commit), Route(row.route or Route.STRONG)
-        proposal = Proposal(row.hypothesis, change, route, row.tuning, note=row.note, builds_on=row.builds_on)
-        return QueueItem(row.id, self.branch.version_at(row.parent), proposal)
+        commit, parent, hypothesis = row.commit, row.parent, row.hypothesis
+        # The row may have moved on to a redone change, which the person has not seen.
+        if (asked := self.store.latest_approval(row.run, row.id)) and asked.commit:
+            commit, hypothesis = asked.commit, asked.text
+            parent = self.repository.text("rev-parse", f"{commit}^").strip()
+        change, route = self.repository.change(commit), Route(row.route or Route.STRONG)
+        proposal = Proposal(hypothesis, change, route, row.tuning, note=row.note, builds_on=row.builds_on)
+        return QueueItem(row.id, self.branch.version_at(parent), proposal)
 
     def _begin(self, schedule: ProofSchedule) -> QueueItem:
         """Add a new experiment: for the oldest suggestion, else for a bundle that is due, else for any idea."""

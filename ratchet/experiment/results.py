@@ -35,7 +35,9 @@ class Comparison:
 
     value: float
     gain: Gain
-    passed: bool  # it met the rule that it was judged by, or was ahead when its measuring was cut short
+    # It met its rule, was ahead when its measuring was cut short, or is an undo. To be kept it must also have been
+    # measured to the end, against the best. One that passes against the guess becomes a near miss.
+    passed: bool
     cut_short: bool  # measuring stopped before a verdict, since the parent is the guess or an older best
     promising: bool  # it did not pass, but the judge finds it worth trying again in a bundle
     simplification: bool = False  # it passed by removing code, at a cost within `metric.simplify_within`

@@ -40,7 +40,7 @@ class Reviewer:
             return None
         if isinstance(result, Discarded) and not result.is_suspicious_near_miss:
             return None
-        self.journal.update(activity.experiment, awaits_review=True, durable=True)
+        self.journal.update(activity.experiment, reached_review=True, durable=True)
         activity.show("being reviewed")
         team, proposal = self.agents.team, self._proposal_for_review(result.candidate)
         evidence = result.explain(self.settings.value.metric)

@@ -36,6 +36,7 @@ class _Contest:
     way: Way = Way.IN_TURN
     pairs: dict[Way, list[Pair]] = field(default_factory=lambda: {way: [] for way in Way})
     broken: int = 0
+    outage_excused: bool = False  # the last pair ended in an outage, and the incumbent has worked since
 
     @property
     def trees(self) -> tuple[str, str]:
@@ -88,16 +89,20 @@ class TimingTrial:
         slot, (best, _) = contest.slot, contest.trees
         if failure := contest.measure_alone():
             return failure
-        shares_well = self._pairing.choose(slot.name, best).way is Way.TOGETHER
+        incumbent_can_share_core = self._pairing.choose(slot.name, best).way is Way.TOGETHER
         choice = self._pairing.choose(slot.name, *contest.trees)
-        if shares_well and choice.way is Way.IN_TURN and self._allowance(contest) >= pairs.CHEAP_ALLOWANCE:
+        if (
+            incumbent_can_share_core
+            and choice.way is Way.IN_TURN
+            and self._max_pairs(contest) >= pairs.CHEAP_ALLOWANCE
+        ):
             if failure := contest.measure_alone():
                 return failure
             choice = self._pairing.choose(slot.name, *contest.trees)
         contest.way = choice.way
         if choice.way is Way.TOGETHER:
             return None
-        if shares_well:
+        if incumbent_can_share_core:
             self._go_in_turn(contest, f"its {choice.why}")
         if pair := self._evaluator.complete_pair(
             self._activity, slot, contest.incumbent, contest.candidate.version
@@ -108,18 +113,18 @@ class TimingTrial:
     def _judge(self, contest: _Contest, rule: Rule, may_cut_short: bool) -> Comparison | Failure:
         level = self._branch.value(contest.incumbent)
         to_beat = level + (rule.min_gain if self._goal == "maximize" else -rule.min_gain)
-        bar = pairs.pair_gain(level, to_beat, self._goal)
+        min_log_gain = pairs.pair_gain(level, to_beat, self._goal)
         while True:
             way = contest.way
             if not contest.pairs[way]:
                 if failure := self._add_pair(contest, way):
                     return failure
                 continue
-            options = PairRule(self._allowance(contest), bar, rule.greedy)
+            options = PairRule(self._max_pairs(contest), min_log_gain, rule.greedy)
             verdict = pairs.decide(self._gains(contest, way), contest.priors[way], options)
             found = self._comparison(contest, verdict, level, rule)
             if verdict.step is Step.KEEP and way is Way.TOGETHER:
-                failure = self._cross_check(contest, verdict.gain, bar)
+                failure = self._cross_check(contest, verdict.gain, min_log_gain)
             elif verdict.step is not Step.ANOTHER_PAIR:
                 return found
             elif may_cut_short and verdict.gain > 0 and contest.candidate.parent is not self._branch.best:
@@ -130,19 +135,19 @@ class TimingTrial:
             if failure or (verdict.step is Step.KEEP and contest.way is way):
                 return failure or found
 
-    def _cross_check(self, contest: _Contest, gain: float, bar: float) -> Failure | None:
+    def _cross_check(self, contest: _Contest, gain: float, min_log_gain: float) -> Failure | None:
         """Test a win on a shared core by other clocks, and go on in turn if one of them speaks against it.
 
         That is what keeps a candidate from gaining by hiding its work, or by hindering or watching its partner.
         """
         usages = [pair.usage for pair in contest.pairs[Way.TOGETHER] if pair.usage]
-        if doubt := _doubt(usages, self._pairing.own_clock, gain, bar):
+        if doubt := _doubt(usages, self._pairing.own_clock, gain, min_log_gain):
             self._go_in_turn(contest, doubt)
         prior = contest.priors[Way.IN_TURN]
-        needed = pairs.pairs_to_check(gain - bar, prior, self._allowance(contest))
+        needed = pairs.pairs_to_check(gain - min_log_gain, prior, self._max_pairs(contest))
         while contest.way is Way.TOGETHER:
-            margins = [alone - bar for alone in self._gains(contest, Way.IN_TURN)]
-            if len(margins) >= needed and not pairs.falls_short(margins, prior, gain - bar):
+            margins = [alone - min_log_gain for alone in self._gains(contest, Way.IN_TURN)]
+            if len(margins) >= needed and not pairs.falls_short(margins, prior, gain - min_log_gain):
                 break
             if len(margins) >= max(needed, _PAIRS_TO_REFUTE):
                 self._go_in_turn(contest, "it does not show its gain when it runs alone")
@@ -165,7 +170,14 @@ class TimingTrial:
                 after_first=count % 2 == 0,
             )
         except Outage as outage:
-            pair = BrokenPair(version, Failure(Outcome.CRASHED, str(outage)), way)
+            if not contest.outage_excused:  # if the outage is not the candidate's own, this waits it out
+                self._measurer.measure_incumbent(contest.incumbent, slot, Purpose.RECHECK)
+                contest.outage_excused = True
+                return None
+            pair = BrokenPair(
+                version, Failure(Outcome.CRASHED, f"{outage} every time, while the best works"), way
+            )
+        contest.outage_excused = False
         if isinstance(pair, Pair):
             contest.pairs[pair.way].append(pair)
             if pair.way is not way:
@@ -198,7 +210,7 @@ class TimingTrial:
     def _gains(self, contest: _Contest, way: Way) -> list[float]:
         return [pairs.pair_gain(pair.before, pair.after, self._goal) for pair in contest.pairs[way]]
 
-    def _allowance(self, contest: _Contest) -> int:
+    def _max_pairs(self, contest: _Contest) -> int:
         return self._pairing.allowance(contest.slot.name, contest.way)
 
     def _comparison(self, contest: _Contest, verdict: PairVerdict, level: float, rule: Rule) -> Comparison:
@@ -217,7 +229,9 @@ class TimingTrial:
         )
 
 
-def _doubt(usages: list[tuple[Usage, Usage]], own_clock: str | None, gain: float, bar: float) -> str | None:
+def _doubt(
+    usages: list[tuple[Usage, Usage]], own_clock: str | None, gain: float, min_log_gain: float
+) -> str | None:
     """Say why a gain on a shared core may not be real, from what the incumbent and the candidate did there."""
     if not usages or own_clock == CPU_SECONDS:
         return None
@@ -226,7 +240,7 @@ def _doubt(usages: list[tuple[Usage, Usage]], own_clock: str | None, gain: float
     if own_clock is None:  # its own clock runs at half speed there, but a sleep takes as long as ever
         slept = sum(new.idle_seconds - old.idle_seconds for old, new in usages)
         waits += slept / max(sum(old.cpu_seconds for old, _ in usages), 1e-9)
-    if waits > (gain - bar) / 2:
+    if waits > (gain - min_log_gain) / 2:
         return "its longer waits could cancel the gain"
     clocks = [pairs.pair_gain(old.wall_seconds, new.wall_seconds, "minimize") for old, new in usages]
     if own_clock == WALL_SECONDS and gain > 0 and pairs.falls_short(clocks, estimate_noise(()), gain):

@@ -190,11 +190,11 @@ class Trial:
     def _discarded(self, candidate: Candidate, found: Comparison) -> Discarded:
         """Return the result of a candidate that is not kept, and decide whether the search builds on it."""
         promising = found.promising or found.passed
-        builds_on_guess = self._near_misses.proposals_start_from_guess
+        search_uses_guess = self._near_misses.proposals_start_from_guess
         if self._row.is_bundle:
-            return Discarded(found, candidate, parts_stay_waiting=promising and builds_on_guess)
+            return Discarded(found, candidate, parts_stay_waiting=promising and search_uses_guess)
         near_miss = promising and found.gain.amount > 0
-        return Discarded(found, candidate, near_miss, joins_guess=near_miss and builds_on_guess)
+        return Discarded(found, candidate, near_miss, joins_guess=near_miss and search_uses_guess)
 
     def _failed(self, candidate: Candidate, slot: Slot, failure: Failure) -> Failed:
         """Return the result of a candidate that failed.

@@ -43,7 +43,7 @@ class PairRule:
     """Holds the options for judging one candidate."""
 
     max_pairs: int  # its allowance of pairs
-    bar: float = 0.0  # the gain to exceed; a negative one allows that much loss
+    min_log_gain: float = 0.0  # the gain to exceed; a negative one allows that much loss
     greedy: bool = False  # one better pair is enough
 
 
@@ -84,11 +84,11 @@ def decide(gains: Sequence[float], prior: Noise, rule: PairRule) -> PairVerdict:
     sd, df = _scatter(gains, prior)
     error = _error(sd, count)
     if rule.greedy:
-        return PairVerdict(Step.KEEP if gain > rule.bar else Step.DISCARD, gain, error)
+        return PairVerdict(Step.KEEP if gain > rule.min_log_gain else Step.DISCARD, gain, error)
     cheap = rule.max_pairs >= CHEAP_ALLOWANCE
     if (
         count >= (LEAST_IF_CHEAP if cheap else LEAST)
-        and gain - rule.bar > _keep_bar(df, rule.max_pairs) * error
+        and gain - rule.min_log_gain > _keep_bar(df, rule.max_pairs) * error
     ):
         rough = cheap and count < rule.max_pairs and error > max(PRECISION, abs(gain) / 10)
         return PairVerdict(Step.ANOTHER_PAIR if rough else Step.KEEP, gain, error)
@@ -137,14 +137,16 @@ def _error(sd: float, count: int) -> float:
 
 def _hope(gain: float, sd: float, df: int, count: int, rule: PairRule) -> float:
     """Return the chance that the mean of a whole allowance would be proven, given the mean so far."""
-    needed = rule.bar + _keep_bar(df + rule.max_pairs - count, rule.max_pairs) * _error(sd, rule.max_pairs)
+    needed = rule.min_log_gain + _keep_bar(df + rule.max_pairs - count, rule.max_pairs) * _error(
+        sd, rule.max_pairs
+    )
     could_move = sd * math.sqrt(1 / count - 1 / rule.max_pairs)
     return tail_probability((needed - gain) / could_move, df) if could_move else float(gain > needed)
 
 
 @cache
 def _keep_bar(df: int, max_pairs: int) -> float:
-    """Return the standard errors by which a gain must exceed the rule's bar."""
+    """Return the standard errors by which a gain must exceed `min_log_gain`."""
     low, high = 0.0, 1000.0
     for _ in range(30):
         middle = (low + high) / 2

@@ -28,7 +28,7 @@ _BEST_ALERT_AFTER_BACKOFFS = (
 _BEST_MAX_WAITS = 10  # after this many waits, it blocks the run
 # A candidate's code is new, so it may itself be the cause of an outage.
 _OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
-_LOGGED = (Purpose.BASELINE, *_OF_CANDIDATES)  # their logs, numbers and outputs are kept as the experiment's
+_SAVES_LOG_AND_OUTPUTS = (Purpose.BASELINE, *_OF_CANDIDATES)
 
 
 def new_seed() -> int:
@@ -55,7 +55,7 @@ class BrokenPair:
     version: Version
     failure: Failure
     way: Way
-    seed: int | None = None  # None if it never got to run
+    seed: int | None = None  # None if an outage ended the pair
     both_failed: bool = False  # only on a shared core, since a pair in turn ends at its first failure
 
 
@@ -94,14 +94,16 @@ class Evaluator:
         Outages are waited out. For a candidate, or other code that `may_cause_outage` itself, Outage is raised after
         a few in a row.
         """
-        job = replace(self._job(version, split, seed), checks=checks, hold_outputs=purpose in _LOGGED)
+        job = replace(
+            self._job(version, split, seed), checks=checks, hold_outputs=purpose in _SAVES_LOG_AND_OUTPUTS
+        )
         if purpose is Purpose.BASELINE:
             job = replace(job, prints_cpu=None)
         epoch, (result,) = self._evaluate(
             activity, slot, [job], may_cause_outage or purpose in _OF_CANDIDATES
         )
         result = self._record(slot, job, purpose, result, epoch)
-        if purpose in _LOGGED:
+        if purpose in _SAVES_LOG_AND_OUTPUTS:
             self._save_log_and_outputs(activity, version, result)
         if result.value is None:
             return _failure(result)
@@ -148,7 +150,7 @@ class Evaluator:
                 results[at] = self._record(slot, jobs[at], purposes[at], result, epoch, way, completes)
             for at in reversed(sides):
                 if results[at].value is None:
-                    if purposes[at] in _LOGGED and way is Way.IN_TURN:
+                    if purposes[at] in _SAVES_LOG_AND_OUTPUTS and way is Way.IN_TURN:
                         self._save_log_and_outputs(activity, versions[at], results[at])
                     both = all(results[side].value is None for side in sides) and way is Way.TOGETHER
                     return BrokenPair(versions[at], _failure(results[at]), way, first.seed, both)
@@ -276,7 +278,7 @@ class Evaluator:
 
         With `completes_pair`, it is linked to the slot's previous measurement.
         """
-        result = self._hold_to_baseline(result, purpose)
+        result = self._convert_unit_and_check_fixed_files(result, purpose)
         if way is Way.TOGETHER and result.usage and (objection := self.pairing.objection(result.usage)):
             result = replace(result, value=None, failure=Failure(Outcome.REJECTED, f"`run` {objection}"))
         latest = self.pairing.latest(slot.name)
@@ -291,7 +293,7 @@ class Evaluator:
         activity.retry(lambda: self.small_outputs.write(version.experiment, result.small_outputs))
         self.journal.update(version.experiment, numbers=dict(result.numbers))
 
-    def _hold_to_baseline(self, result: Result, purpose: Purpose) -> Result:
+    def _convert_unit_and_check_fixed_files(self, result: Result, purpose: Purpose) -> Result:
         """Convert a result to the run's unit, and fail it if it changed a file outside `editable` as it ran.
 
         Files that the baseline changes are allowed. For the baseline's own result, this stores which they are.
@@ -325,7 +327,7 @@ class Evaluator:
             crashed=failure is not None and failure.outcome is Outcome.CRASHED,
             seconds=result.seconds,
             numbers=dict(result.numbers),
-            curves=result.curves if purpose in _LOGGED else {},
+            curves=result.curves if purpose in _SAVES_LOG_AND_OUTPUTS else {},
             members=dict(result.members),
             usd=result.usd,
             usage=asdict(result.usage) if result.usage else {},

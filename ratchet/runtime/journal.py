@@ -175,7 +175,7 @@ class Journal:
             self.drop_near_misses({id})
             if asked := self._store.latest_approval(row.run, id):
                 self.park(id, "answered; it goes on with the run" if asked.answer else row.reason)
-            elif row.awaits_review:
+            elif row.reached_review:
                 self.park(
                     id, "a promising change that was cut off in or after its review; it goes on with the run"
                 )

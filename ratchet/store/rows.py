@@ -88,8 +88,7 @@ class ExperimentRow(Row):
     near_miss: bool = False
     nothing_new: bool = False  # its change was empty, or repeated an earlier one
     stalled: bool = False  # a loop guard ended the agent's turn
-    # Set when its first review begins, and never cleared. From then on it is resumed if the run ends before it does.
-    awaits_review: bool = False
+    reached_review: bool = False  # a review of it has begun, so it is resumed if the run ends first
     parts: list[int] = Field(default_factory=list, sa_type=JSON)  # the near misses in it, if it is a bundle
     seeds: list[int] = Field(default_factory=list, sa_type=JSON)  # behind its gain; empty if all are
     epoch: int = 0  # the run's, when it was committed
@@ -239,6 +238,7 @@ class QuestionRow(NumberedRow):
     text: str
     assumptions: list[str] = Field(default_factory=list, sa_type=JSON)
     questions: list[str] = Field(default_factory=list, sa_type=JSON)
+    commit: str | None = None  # the change that is to be approved; None for a plan
     answer: str | None = None  # approved or rejected
     reply: str = ""
 

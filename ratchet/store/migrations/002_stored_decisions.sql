@@ -14,7 +14,7 @@ ALTER TABLE experiment ADD COLUMN nothing_new BOOLEAN NOT NULL DEFAULT 0;
 ALTER TABLE experiment ADD COLUMN seeds JSON NOT NULL DEFAULT '[]';
 ALTER TABLE experiment ADD COLUMN epoch INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE experiment ADD COLUMN stalled BOOLEAN NOT NULL DEFAULT 0;
-ALTER TABLE experiment ADD COLUMN awaits_review BOOLEAN NOT NULL DEFAULT 0;
+ALTER TABLE experiment ADD COLUMN reached_review BOOLEAN NOT NULL DEFAULT 0;
 UPDATE experiment SET nothing_new = 1 WHERE reason LIKE 'the change is empty%' OR reason LIKE 'it repeats experiment%';
 CREATE INDEX ix_experiment_finished ON experiment (run, finished_at);
 
@@ -23,6 +23,7 @@ ALTER TABLE experiment ADD COLUMN note VARCHAR NOT NULL DEFAULT '';
 ALTER TABLE experiment ADD COLUMN builds_on INTEGER;
 ALTER TABLE experiment ADD COLUMN risks JSON NOT NULL DEFAULT '[]';
 ALTER TABLE suggestion ADD COLUMN builds_on INTEGER;
+ALTER TABLE question ADD COLUMN "commit" VARCHAR;
 ALTER TABLE call ADD COLUMN working_command VARCHAR;
 
 ALTER TABLE measurement ADD COLUMN curves JSON NOT NULL DEFAULT '{}';
