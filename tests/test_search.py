@@ -1,6 +1,7 @@
 """The best guess, bundles, seeds and failures that are not the candidate's, through the daemon."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -8,10 +9,12 @@ from ratchet.cancel import Cancel
 from ratchet.errors import Blocked
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
+from ratchet.experiment.near_misses import NearMisses
 from ratchet.experiment.promote import Promoter
 from ratchet.experiment.propose import Proposer
 from ratchet.experiment.review import Reviewer
 from ratchet.judge import schedule
+from ratchet.judge.evidence import Evidence
 from ratchet.records import Edit, File
 from ratchet.repo.git import GitBusy, Repository
 from ratchet.runtime.branch import Version
@@ -244,6 +247,38 @@ def test_an_experiment_that_waits_for_approval_does_not_cost_the_run_its_final_p
     lab.start("run", "--experiments", 2)
     wait(lambda: len(lab.log()) == 4)
     assert lab.log()[3]["parts"] == [1]
+
+
+def test_a_guess_that_fails_a_check_only_as_a_whole_is_dropped_and_the_candidate_is_not_blamed(
+    lab, monkeypatch
+):
+    """The second near miss needs the first, which leaves the guess."""
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (1, -14), (2, -90))
+    make_scarce(lab)
+    lab.configure(evaluate={"checks": ["[ $(cat playground/1) = 0 ] || [ $(cat playground/0) != 0 ]"]})
+    add = NearMisses.add
+
+    def add_and_lose_the_first(near_misses, parent, version):
+        add(near_misses, parent, version)
+        near_misses.drop([1] if version.experiment == 2 else [])
+
+    monkeypatch.setattr(NearMisses, "add", add_and_lose_the_first)
+    monkeypatch.setattr(Bundler, "build_if_due", lambda *_: None)
+    last = lab.run(3)[3]
+    assert (last["outcome"], last["value"], waiting(lab)) == ("kept", 10, [])
+
+
+def test_a_bundle_is_evaluated_once_though_the_values_of_the_guess_would_decide(lab, monkeypatch):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (1, -14))
+    make_scarce(lab)
+    judge = Evidence.judge
+
+    def as_if_exact(evidence, candidate, incumbent, slot, rule, since):
+        return judge(evidence, candidate, incumbent, slot, replace(rule, greedy=rule.bundle), since)
+
+    monkeypatch.setattr(Evidence, "judge", as_if_exact)
+    bundle = lab.run(3)[3]
+    assert (bundle["parts"], bundle["outcome"], len(bundle["measurements"])) == ([1, 2], "kept", 1)
 
 
 def test_a_bundle_is_not_kept_with_a_part_that_another_trial_has_dropped(lab, monkeypatch):

@@ -72,7 +72,9 @@ class Comparer:
                 verdict = evidence.judge(
                     candidate.version.commit.tree, incumbent.commit.tree, slot.name, rule, since
                 )
-            if comparison := self._final_comparison(candidate, verdict):
+            # A bundle's tree may have values from when it was the guess, but it has had no checks and made no outputs.
+            must_run_once = verdict.action is Action.KEEP and not self._checks_have_run
+            if not must_run_once and (comparison := self._final_comparison(candidate, verdict)):
                 return comparison
             if verdict.gain:
                 self._scheduler.reserve_place_for_keep(self._activity, verdict.gain.amount)

@@ -123,8 +123,14 @@ class TrialMeasurer:
         """
         crashes = self.evaluator.ledger.crashes_in_a_row
         many_crashes = failure.outcome is Outcome.CRASHED and crashes % _SUSPICIOUS_CRASHES == 0
-        if not (many_crashes or (self.near_misses.measuring_is_cheap and untried_seed is not None)):
+        cheap_to_try_seed = self.near_misses.measuring_is_cheap and untried_seed is not None
+        if not (many_crashes or cheap_to_try_seed or (checks and self._is_unchecked_guess(candidate.parent))):
             return False
         return not self.measure_incumbent(
             candidate.parent, slot, Purpose.RECHECK, untried_seed, checks=checks
         )
+
+    def _is_unchecked_guess(self, version: Version) -> bool:
+        """Check whether this guess combines near misses into a tree that no experiment had, so no check has seen it."""
+        row = self._store.experiment(self.evaluator.journal.run.name, version.experiment)
+        return not self.is_on_branch(version) and (row is None or row.tree != version.commit.tree)

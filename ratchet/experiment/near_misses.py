@@ -88,10 +88,10 @@ class NearMisses:
             proposal_seconds=mean + (seconds - mean) * (0.3 if mean else 1), durable=False
         )
 
-    def proof_schedule(self, *, in_flight: int = 0, prove_now: bool = False) -> ProofSchedule:
+    def proof_schedule(self, *, in_flight: int = 0, no_later_bundle: bool = False) -> ProofSchedule:
         """Gather the figures that decide when a proof is due, and by which rule a candidate is judged.
 
-        `in_flight` experiments are yet to be paid for. `prove_now` says that no later bundle can be waited for.
+        `in_flight` experiments are yet to be paid for. For `no_later_bundle`, see `ProofSchedule`.
         """
         run, budget, noise = self._journal.run, self._budget, self._ledger.noise
         proves_each = not self.proposals_start_from_guess
@@ -111,7 +111,7 @@ class NearMisses:
         usd = max((row.usd or 0.0 for row in recent), default=0.0)
         usd_left = budget.usd_left()
         if usd_left is not None and not budget.evaluation_usd:  # the agent is what uses the money up
-            prove_now = prove_now or usd_left < (_RESERVE_IN_EXPERIMENTS + in_flight) * usd
+            no_later_bundle = no_later_bundle or usd_left < (_RESERVE_IN_EXPERIMENTS + in_flight) * usd
         left = budget.evaluations_left(after_seconds=self._journal.run.proposal_seconds) - in_flight
         since = self._store.last_keep_or_bundle_at(run.name)
         experiments_since_proof = sum(self._store.routes_since(run.name, since).values())
@@ -124,7 +124,7 @@ class NearMisses:
             experiments_since_proof,
             since > 0,
             left,
-            prove_now,
+            no_later_bundle,
             # Bundling one alone adds nothing on a timing metric, where it has had all its pairs already.
             # Nor does it with `min_gain`, where it may be proven and still too small.
             may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain),

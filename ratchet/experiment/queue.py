@@ -70,7 +70,7 @@ class Queue:
         if left_to_start <= 0 or (parked and len(parked) + len(in_flight) >= MAX_PARKED):
             return None
         near_misses = self.bundler.near_misses
-        schedule = near_misses.proof_schedule(in_flight=len(in_flight), prove_now=left_to_start <= 1)
+        schedule = near_misses.proof_schedule(in_flight=len(in_flight), no_later_bundle=left_to_start <= 1)
         if (
             schedule.next_proof_is_final
             and in_flight
@@ -82,7 +82,7 @@ class Queue:
 
     def begin_last_bundle(self) -> QueueItem | None:
         """Begin a bundle of the waiting near misses, for a run that ends before its budget does."""
-        schedule = self.bundler.near_misses.proof_schedule(prove_now=True)
+        schedule = self.bundler.near_misses.proof_schedule(no_later_bundle=True)
         bundle = self.bundler.build_if_due(self.branch, schedule)
         return self._begin_bundle(bundle) if bundle else None
 

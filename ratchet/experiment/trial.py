@@ -139,7 +139,7 @@ class Trial:
     def _judge(self, candidate: Candidate, slots: list[Slot]) -> Won | Discarded | Failed:
         """Compare the candidate with its parent. It can win only if that parent is on the branch."""
         slot, on_guess = slots[0], not self._measurer.is_on_branch(candidate.parent)
-        schedule = self._near_misses.proof_schedule(prove_now=self._cannot_wait_for_bundle())
+        schedule = self._near_misses.proof_schedule(no_later_bundle=self._cannot_wait_for_bundle())
         rule = replace(
             schedule.rule(bundle=self._row.is_bundle, on_guess=on_guess),
             greedy=self._settings.metric.keep == "greedy",
@@ -151,7 +151,7 @@ class Trial:
         if len(slots) > 1:
             for failure in in_parallel(lambda each: self.comparer.measure(candidate, each), slots):
                 if failure:
-                    return Failed(failure, candidate)
+                    return self._failed(candidate, slot, failure)
         found = self.comparer.compare(candidate, candidate.parent, slot, rule)
         if isinstance(found, Comparison) and self._row.undoes:
             found = replace(found, passed=True, cut_short=False, promising=False, undo=True)

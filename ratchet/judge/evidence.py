@@ -204,7 +204,8 @@ class Evidence:
             seeds = tuple(mine.seed for mine, _ in pairs if mine.seed is not None)
             value = mean([mine.value for mine, _ in pairs])
             verdict = Verdict(action, replace(gain, seeds=seeds), value, promising)
-            # No tree is kept on a single measurement. Its first look counts as one.
+            # One pair can lead to a keep only if the tree has another measurement on this slot, such as its first
+            # look. That other one is no part of the proof.
             measured_once = len(self._series(new[0].tree, slot)) == 1
             if action is Action.DISCARD or (action is Action.KEEP and not measured_once):
                 return verdict

@@ -43,7 +43,7 @@ class ProofSchedule:
     experiments_since_proof: int  # completed since the last keep or bundle, whatever their outcome
     had_keep_or_bundle: bool  # at any time in this run
     evaluations_left: float
-    prove_now: bool = False  # the proof cannot be left to a later bundle: the budget ends, or a person waits
+    no_later_bundle: bool = False  # none can be waited for, since the budget ends or the change is a person's
     # Whether one large near miss may make a bundle by itself, even where measuring is cheap. Such a near miss
     # may have had only a first look, if it was found while evaluations were scarce.
     may_bundle_one_alone: bool = False
@@ -51,9 +51,9 @@ class ProofSchedule:
 
     @property
     def next_proof_is_final(self) -> bool:
-        """Check whether the next proof must do without a later one: `prove_now` is set, or only one more fits."""
+        """Check whether this is the last chance for a proof: no later bundle will come, or only one more fits."""
         pairs_for_proof = least_pairs(sum(self.near_miss_gains), self.noise)
-        return self.prove_now or self.evaluations_left <= 2 * pairs_for_proof
+        return self.no_later_bundle or self.evaluations_left <= 2 * pairs_for_proof
 
     @property
     def may_check_drift(self) -> bool:

@@ -28,7 +28,8 @@ class Branch:
 
     def __init__(self, repository: Repository, store: Store, journal: Journal) -> None:
         self._repository, self._store, self._journal = repository, store, journal
-        self._keeping, self._moving = threading.Lock(), threading.Lock()
+        self._best_lock = threading.Lock()  # makes the best, the peak and the near misses change together
+        self._git_lock = threading.Lock()  # held while git's branch is moved
         self.base = self.load(0, journal.run.base)
         self._peak: tuple[int, str | None] = (0, journal.run.base)
         self._loss_since_peak = 0.0  # what simplifications have lost, and later keeps have not won back
@@ -62,18 +63,18 @@ class Branch:
 
         It is the latest keep, or the base, that is no simplification and has won back what earlier ones lost.
         """
-        with self._keeping:
+        with self._best_lock:
             best, peak = self.best, self._peak
         return best if peak[0] == best.experiment else self.load(*peak)
 
     def best_and_near_misses(self) -> tuple[Version, list[int]]:
         """Return the best, and the near misses that wait on top of it. A bundle's keep changes both at once."""
-        with self._keeping:
+        with self._best_lock:
             return self.best, self._journal.run.near_misses
 
     def keep(self, parent: Version, version: Version, reason: str, **fields: Any) -> ExperimentRow | None:
         """Finish an experiment as kept, and make it the best. Returns None if `parent` is no longer the best."""
-        with self._keeping:
+        with self._best_lock:
             if parent is not self.best:
                 return None
             row = self._journal.finish(version.experiment, Outcome.KEPT, reason, **fields)
@@ -84,7 +85,7 @@ class Branch:
 
     def move_git_branch(self) -> None:
         """Move git's branch to the best keep. If that would disturb the user, or fails, warn instead."""
-        with self._moving:
+        with self._git_lock:
             best = self.best.commit.sha
             try:
                 trouble = self._move_to(best)
