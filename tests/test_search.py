@@ -281,6 +281,17 @@ def test_a_bundle_is_evaluated_once_though_the_values_of_the_guess_would_decide(
     assert (bundle["parts"], bundle["outcome"], len(bundle["measurements"])) == ([1, 2], "kept", 1)
 
 
+def test_a_bundle_is_not_blamed_while_the_best_fails_too(lab):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (1, -14))
+    broken = """[ $RATCHET_EXPERIMENT != 3 -a ! -e $SHARED/tries ] ||
+        { echo >> $SHARED/tries; [ $(wc -l < $SHARED/tries) -gt 4 ] || exit 1; }"""
+    lab.commit({"prepare/run.sh": f"{broken}\n{SUM}"})
+    make_scarce(lab)
+    lab.configure(guards={"backoff": 0.001})
+    bundle = lab.run(3)[3]
+    assert (bundle["parts"], bundle["outcome"], bundle["value"]) == ([1, 2], "kept", 74)
+
+
 def test_a_bundle_is_not_kept_with_a_part_that_another_trial_has_dropped(lab, monkeypatch):
     with_parts(lab, [*EDGES, *[0] * 60], (0, -40), (1, -40))
     make_scarce(lab)

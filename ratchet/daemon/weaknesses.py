@@ -12,7 +12,7 @@ def note(runtime: Runtime) -> None:
     """Record the weaknesses for `status`, and say the new ones."""
     settings, level, found = runtime.settings.value, runtime.pool.value.level, {}
     known, self_reported_limits = runtime.journal.run.weaknesses, runtime.evaluator.self_reported_limits
-    sealed = settings.sealed or runtime.evaluator.pairing.own_clock is not None
+    sealed = settings.sealed or runtime.evaluator.pairing.ratchet_clock is not None
     if not sealed:
         found["self-reported"] = (
             "The metric is self-reported, so a candidate could forge it; a `score` step seals it."

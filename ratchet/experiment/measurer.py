@@ -7,7 +7,7 @@ from ratchet.evaluation.slot import Slot
 from ratchet.experiment.near_misses import NearMisses
 from ratchet.experiment.results import Candidate
 from ratchet.experiment.tracing import FailureTracer
-from ratchet.records import Failure, Outcome, Purpose
+from ratchet.records import Failure, Outcome, Purpose, Route
 from ratchet.runtime.activity import Activity
 from ratchet.runtime.branch import Branch, Version
 from ratchet.runtime.evaluator import Evaluator, new_seed
@@ -42,9 +42,10 @@ class TrialMeasurer:
     ) -> Failure | None:
         """Measure the candidate on `seed` or a new one. Returns its failure, or None once the judge has a value.
 
-        A failure is excused, and the candidate measured again, if its parent then fails as well.
+        After some failures the parent is measured too (see `_parent_fails_as_well`). If it also fails, the candidate is
+        excused and measured again.
         """
-        flaky_retries, parent_never_failed = 0, False
+        flaky_retries, parent_worked_after_outage = 0, False
         requested_seed = seed  # the judge asks only for a seed on which the parent has worked
         for _ in range(_MAX_FAILURES_IN_A_ROW):
             seed = new_seed() if seed is None else seed
@@ -54,9 +55,9 @@ class TrialMeasurer:
                 )
             except Outage as outage:
                 failure = Failure(Outcome.CRASHED, f"{outage} every time, while the best works")
-                if parent_never_failed:
+                if parent_worked_after_outage:
                     return failure
-                parent_never_failed = self.measure_incumbent(candidate.parent, slot, Purpose.RECHECK)
+                parent_worked_after_outage = self.measure_incumbent(candidate.parent, slot, Purpose.RECHECK)
                 continue
             if not isinstance(found, Failure):
                 return None
@@ -124,7 +125,9 @@ class TrialMeasurer:
         crashes = self.evaluator.ledger.crashes_in_a_row
         many_crashes = failure.outcome is Outcome.CRASHED and crashes % _SUSPICIOUS_CRASHES == 0
         cheap_to_try_seed = self.near_misses.measuring_is_cheap and untried_seed is not None
-        if not (many_crashes or cheap_to_try_seed or (checks and self._is_unchecked_guess(candidate.parent))):
+        much_at_stake = candidate.proposal.route is Route.BUNDLE  # its failure would drop near misses
+        parent_in_doubt = checks and self._is_unchecked_guess(candidate.parent)
+        if not (many_crashes or cheap_to_try_seed or much_at_stake or parent_in_doubt):
             return False
         return not self.measure_incumbent(
             candidate.parent, slot, Purpose.RECHECK, untried_seed, checks=checks

@@ -141,7 +141,7 @@ class TimingTrial:
         That is what keeps a candidate from gaining by hiding its work, or by hindering or watching its partner.
         """
         usages = [pair.usage for pair in contest.pairs[Way.TOGETHER] if pair.usage]
-        if doubt := _doubt(usages, self._pairing.own_clock, gain, min_log_gain):
+        if doubt := _doubt(usages, self._pairing.ratchet_clock, gain, min_log_gain):
             self._go_in_turn(contest, doubt)
         prior = contest.priors[Way.IN_TURN]
         needed = pairs.pairs_to_check(gain - min_log_gain, prior, self._max_pairs(contest))
@@ -230,19 +230,21 @@ class TimingTrial:
 
 
 def _doubt(
-    usages: list[tuple[Usage, Usage]], own_clock: str | None, gain: float, min_log_gain: float
+    usages: list[tuple[Usage, Usage]], ratchet_clock: str | None, gain: float, min_log_gain: float
 ) -> str | None:
     """Say why a gain on a shared core may not be real, from what the incumbent and the candidate did there."""
-    if not usages or own_clock == CPU_SECONDS:
+    if not usages or ratchet_clock == CPU_SECONDS:
         return None
     # As a share of its half of the core. It is the median, since a busy machine holds up any step now and then.
     waits = median(2 * (new.blocked_seconds - old.blocked_seconds) / old.wall_seconds for old, new in usages)
-    if own_clock is None:  # its own clock runs at half speed there, but a sleep takes as long as ever
+    if (
+        ratchet_clock is None
+    ):  # the benchmark times itself, and its clock runs at half speed there, but a sleep takes as long as ever
         slept = sum(new.idle_seconds - old.idle_seconds for old, new in usages)
         waits += slept / max(sum(old.cpu_seconds for old, _ in usages), 1e-9)
     if waits > (gain - min_log_gain) / 2:
         return "its longer waits could cancel the gain"
     clocks = [pairs.pair_gain(old.wall_seconds, new.wall_seconds, "minimize") for old, new in usages]
-    if own_clock == WALL_SECONDS and gain > 0 and pairs.falls_short(clocks, estimate_noise(()), gain):
+    if ratchet_clock == WALL_SECONDS and gain > 0 and pairs.falls_short(clocks, estimate_noise(()), gain):
         return "it does not end as much earlier as its CPU time says"
     return None

@@ -169,7 +169,7 @@ class Journal:
             return self._close(row, run)
 
     def interrupt(self, id: int, why: str) -> None:
-        """Close an experiment that was cut off, or park it if it was approved or has reached its review."""
+        """Close an experiment that was cut off, or park it if approval was asked for or it reached its review."""
         with self._lock:
             row = self._open[id]
             self.drop_near_misses({id})

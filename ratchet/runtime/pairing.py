@@ -88,7 +88,7 @@ class Pairing:
             return self.timed and varies and min(self._baseline) > 0 and not clockless
 
     @property
-    def own_clock(self) -> str | None:
+    def ratchet_clock(self) -> str | None:
         """Return the metric's name if ratchet times `run` itself, and None for a benchmark that times itself."""
         run = self._journal.run
         own = (WALL_SECONDS,) if run.prints_cpu else (WALL_SECONDS, CPU_SECONDS)
@@ -214,7 +214,7 @@ class Pairing:
         # Other work on the machine stretches the wall time and the waits in the kernel, but not a sleep.
         asleep = usage.idle_seconds / (usage.idle_seconds + usage.cpu_seconds) if usage.idle_seconds else 0.0
         share = max(asleep, (usage.idle_seconds + usage.blocked_seconds) / wall if wall else 0.0)
-        if share > _IDLE_SHARE and self.own_clock != CPU_SECONDS:
+        if share > _IDLE_SHARE and self.ratchet_clock != CPU_SECONDS:
             return f"sleeps or waits for {share:.0%} of its time"
         return None
 
