@@ -9,6 +9,7 @@ from ratchet.cancel import Cancel
 from ratchet.errors import Blocked
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
+from ratchet.experiment.measurer import GuessFailed, TrialMeasurer
 from ratchet.experiment.near_misses import NearMisses
 from ratchet.experiment.promote import Promoter
 from ratchet.experiment.propose import Proposer
@@ -42,6 +43,18 @@ def with_parts(lab, noise, *edits):
 
 def seeds(lab, *where):
     return [row.seed for row in lab.rows(Measurement, Measurement.purpose != "verify", *where)]
+
+
+def lose_the_first_near_miss(monkeypatch):
+    """It goes as the second joins, as after a veto. No bundle is made."""
+    add = NearMisses.add
+
+    def add_and_lose_the_first(near_misses, parent, version):
+        add(near_misses, parent, version)
+        near_misses.drop([1] if version.experiment == 2 else [])
+
+    monkeypatch.setattr(NearMisses, "add", add_and_lose_the_first)
+    monkeypatch.setattr(Bundler, "build_if_due", lambda *_: None)
 
 
 def waiting(lab):
@@ -256,16 +269,31 @@ def test_a_guess_that_fails_a_check_only_as_a_whole_is_dropped_and_the_candidate
     with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (1, -14), (2, -90))
     make_scarce(lab)
     lab.configure(evaluate={"checks": ["[ $(cat playground/1) = 0 ] || [ $(cat playground/0) != 0 ]"]})
-    add = NearMisses.add
-
-    def add_and_lose_the_first(near_misses, parent, version):
-        add(near_misses, parent, version)
-        near_misses.drop([1] if version.experiment == 2 else [])
-
-    monkeypatch.setattr(NearMisses, "add", add_and_lose_the_first)
-    monkeypatch.setattr(Bundler, "build_if_due", lambda *_: None)
+    lose_the_first_near_miss(monkeypatch)
     last = lab.run(3)[3]
     assert (last["outcome"], last["value"], waiting(lab)) == ("kept", 10, [])
+
+
+def test_a_tree_that_failed_a_check_along_with_the_guess_is_checked_again_on_the_best(lab, monkeypatch):
+    with_parts(lab, [], (0, -40))
+    lab.configure(evaluate={"checks": ["[ $(cat playground/0) = 0 ]"]})
+    measure = TrialMeasurer.measure_candidate
+
+    def excused_once(*arguments, **named):
+        monkeypatch.setattr(TrialMeasurer, "measure_candidate", measure)
+        assert measure(*arguments, **named)
+        raise GuessFailed
+
+    monkeypatch.setattr(TrialMeasurer, "measure_candidate", excused_once)
+    assert lab.run(1)[1]["outcome"] == "rejected"
+
+
+def test_a_near_miss_that_no_longer_fits_says_so(lab, monkeypatch):
+    with_parts(lab, [*EDGES, *[0] * 60], (0, -12), (0, -26), (2, 40))
+    make_scarce(lab)
+    lose_the_first_near_miss(monkeypatch)
+    lab.run(3)
+    assert waiting(lab) == [] and "no longer fit" in lab.ratchet("show", 2, "--trace").output
 
 
 def test_a_bundle_is_evaluated_once_though_the_values_of_the_guess_would_decide(lab, monkeypatch):

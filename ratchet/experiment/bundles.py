@@ -41,7 +41,7 @@ class Bundler:
         best, _ = branch.best_and_near_misses()  # read only now, since a bundle may have just been kept
         waiting = self.near_misses.waiting()
         bundle = self.combine(waiting, best)
-        self.near_misses.drop({miss.id for miss in waiting} - set(bundle.parts))
+        self.near_misses.drop_unfitting({miss.id for miss in waiting} - set(bundle.parts))
         # If only one of several parts is left, and it has had a whole trial of its own, another would add nothing.
         min_parts = 2 if schedule.proves_each_candidate and len(waiting) > 1 else 1
         return bundle if len(bundle.parts) >= min_parts else None

@@ -11,7 +11,7 @@ from ratchet.runtime.scheduler import Scheduler
 
 
 class Comparer:
-    """Compares the candidates of one experiment, one tree at a time. The checks run once on each tree."""
+    """Compares the candidates of one experiment, one tree at a time. A tree is checked until it has passed once."""
 
     def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
         self.tree: str | None = None  # the one that is being measured
@@ -21,7 +21,7 @@ class Comparer:
         self._activity, self._branch = measurer.activity, measurer.branch
         self._ledger = measurer.evaluator.ledger
         self._timing_trial = TimingTrial(measurer, scheduler)
-        self._checks_have_run = False
+        self._passed_checks = False
 
     @property
     def has_begun(self) -> bool:
@@ -32,7 +32,7 @@ class Comparer:
         """Make the candidate's tree the one that is being measured, unless it is that already."""
         if candidate.version.commit.tree != self.tree:
             self.forget_current_tree()
-            self.tree, self._checks_have_run = candidate.version.commit.tree, False
+            self.tree, self._passed_checks = candidate.version.commit.tree, False
             if forget_earlier_values:
                 self._ledger.forget(self.tree)
 
@@ -42,8 +42,10 @@ class Comparer:
 
     def measure(self, candidate: Candidate, slot: Slot, seed: int | None = None) -> Failure | None:
         """Measure the candidate once, and return its failure if it has one."""
-        checks, self._checks_have_run = not self._checks_have_run, True
-        return self._measurer.measure_candidate(candidate, slot, seed, checks=checks)
+        failure = self._measurer.measure_candidate(candidate, slot, seed, checks=not self._passed_checks)
+        if failure is None:
+            self._passed_checks = True
+        return failure
 
     def drift_check_due(self, incumbent: Version, slot: Slot, rule: Rule) -> bool:
         """Check whether old values of the incumbent are about to be used, and may be out of date."""
@@ -73,7 +75,7 @@ class Comparer:
                     candidate.version.commit.tree, incumbent.commit.tree, slot.name, rule, since
                 )
             # A bundle's tree may have values from when it was the guess, but it has had no checks and made no outputs.
-            must_run_once = verdict.action is Action.KEEP and not self._checks_have_run
+            must_run_once = verdict.action is Action.KEEP and not self._passed_checks
             if not must_run_once and (comparison := self._final_comparison(candidate, verdict)):
                 return comparison
             if verdict.gain:

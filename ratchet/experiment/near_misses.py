@@ -179,8 +179,19 @@ class NearMisses:
             if outcomes.isdisjoint((Outcome.KEPT, Outcome.BASELINE)):
                 self._ledger.forget(tree)
 
+    def drop_unfitting(self, ids: set[int]) -> None:
+        """Drop near misses that `combine` left out, and say so in each one's events."""
+        self.drop(ids)
+        for id in sorted(ids):
+            self._journal.event(
+                "dropped", "it no longer waits for a proof, since its edits no longer fit", id
+            )
+
     def combine(self, parts: Sequence[ExperimentRow], onto: Version) -> tuple[Change, list[ExperimentRow]]:
-        """Apply the parts' changes to a version in turn. Returns the whole change, and the parts that fitted."""
+        """Apply the parts' changes to a version in turn. Returns the whole change, and the parts that fit.
+
+        A part does not fit if it conflicts, or if it no longer changes anything.
+        """
         edits: dict[str, Edit] = {}
 
         def read(path: str) -> File | None:
@@ -210,7 +221,7 @@ class NearMisses:
         if self._cached_guess and self._cached_guess[0] is best and self._cached_guess[1] == ids:
             return self._cached_guess[2]
         guess, fitting = self._commit_combined(self._rows(ids), best, "guess")
-        self.drop(set(ids) - set(fitting))
+        self.drop_unfitting(set(ids) - set(fitting))
         self._cached_guess = (best, fitting, guess)
         return guess
 

@@ -38,8 +38,8 @@ class Promoter:
     ) -> Kept | Discarded | Vetoed | Failed | Conflicted:
         """Wait for the keep lock, and keep the winner. If the best has moved, it first gets a new trial.
 
-        That trial is on the new best, or on the guess, where it can at most become a near miss.
-        So the tree of every keep is exactly a tree that was measured against its parent.
+        So the tree of every keep is exactly a tree that was measured against its parent. The new trial is like a new
+        candidate's: on the guess, or where evaluations are scarce and no proof is due, it can at most make a near miss.
         """
         while True:
             activity.show("waiting for its turn to be kept", waiting=True)

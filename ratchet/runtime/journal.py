@@ -154,13 +154,19 @@ class Journal:
     ) -> ExperimentRow:
         """Give an experiment its outcome for good, and charge it to the budget in the same transaction.
 
-        A bundle's parts leave the queue of near misses with it, unless `parts_stay_waiting` gives them another chance.
+        It leaves the near misses that wait, unless `fields` say that it finishes as a `near_miss`. A bundle's parts
+        leave them too, unless `parts_stay_waiting` gives them another chance.
         """
         with self._lock:
             row = self._finished(id, outcome, reason, **fields)
             count = int(outcome in COMPLETED and row.route != Route.PERSON)
-            gone = {*(() if parts_stay_waiting else row.parts), *(() if row.near_miss else (id,))}
-            run = self._run.changed(near_misses=[one for one in self._run.near_misses if one not in gone])
+            no_longer_waiting = {
+                *(() if parts_stay_waiting else row.parts),
+                *(() if row.near_miss else (id,)),
+            }
+            run = self._run.changed(
+                near_misses=[one for one in self._run.near_misses if one not in no_longer_waiting]
+            )
             allowance = self._budget.tally()
             self._store.save(
                 row, run, allowance.changed(spent_experiments=allowance.spent_experiments + count)
