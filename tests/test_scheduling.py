@@ -84,6 +84,18 @@ def test_a_winner_waits_for_a_larger_gain_unless_that_is_stuck():
     assert not would_wait(large, lambda: slots.take_keep_lock(large, 9))
 
 
+def test_a_winner_waits_only_for_trials_that_had_begun_when_it_won():
+    slots, small, earlier, later = scheduler(3), Work(1), Work(2), Work(3)
+    with slots.lease(earlier):
+        slots.queue_for_keep_lock(small, -1)
+        slots.reserve_place_for_keep(earlier, 5)
+        with slots.lease(later):
+            slots.reserve_place_for_keep(later, 9)
+            assert would_wait(small, lambda: slots.take_keep_lock(small, -1))
+            slots.leave_keep_queue(earlier)
+            assert not would_wait(small, lambda: slots.take_keep_lock(small, -1))
+
+
 def test_no_trial_starts_on_a_best_that_is_about_to_move():
     slots, winner, other = scheduler(2), Work(2), Work(1)
     slots.take_keep_lock(winner, 1)

@@ -11,7 +11,10 @@ from ratchet.runtime.scheduler import Scheduler
 
 
 class Comparer:
-    """Compares the candidates of one experiment, one tree at a time. A tree is checked until it has passed once."""
+    """Compares the candidates of one experiment, one tree at a time.
+
+    `evaluate.checks` runs with each measurement of a tree until one succeeds, and is skipped after that.
+    """
 
     def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
         self.tree: str | None = None  # the one that is being measured

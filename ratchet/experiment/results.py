@@ -115,7 +115,8 @@ class Vetoed:
 
     objection: str
     comparison: Comparison
-    parts_stay_waiting: bool = False  # it is a bundle of the guess, and the review came to no verdict
+    # True for a bundle whose review came to no verdict, in a run whose proposals start from the guess.
+    parts_stay_waiting: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ class Failed:
     failure: Failure
     candidate: Candidate | None = None  # what a repair would start from
     nothing_new: bool = False  # the change was empty, or repeated an earlier one
-    parts_stay_waiting: bool = False  # it is a bundle of the guess, and any part at fault is dropped already
+    # True for a bundle, in a run whose proposals start from the guess. Any part at fault is dropped already.
+    parts_stay_waiting: bool = False
 
 
 @dataclass(frozen=True)

@@ -199,7 +199,8 @@ class Trial:
     def _failed(self, candidate: Candidate, slot: Slot, failure: Failure) -> Failed:
         """Return the result of a candidate that failed.
 
-        If it is a bundle of the guess, the part at fault and the later ones are dropped, and the earlier ones stay.
+        If it is a bundle, in a run whose proposals start from the guess, the part at fault and the later ones are
+        dropped. The earlier ones go on waiting.
         """
         if not (self._row.is_bundle and self._near_misses.proposals_start_from_guess):
             return Failed(failure, candidate)

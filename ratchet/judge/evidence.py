@@ -35,7 +35,9 @@ LONE_VALUE_DRIFT_AFTER = (
 MAX_SEED_USES = 6  # a search that stays on one seed for longer finds what is lucky on that seed
 SLOT_WINDOW = 60  # a slot remembers this many of its latest samples
 ALIKE_SDS = 2.0  # a first look may use another slot's values if the two slots are no further apart than this
-JUMP_SDS = 3.5  # a repeat has jumped if its residual is more than this many standard deviations
+# A repeat's residual is its distance from the previous value of the same tree and slot, divided by √2.
+# The repeat has jumped if its residual is more than this many standard deviations.
+JUMP_SDS = 3.5
 SAMPLES_TO_SETTLE = 3  # after a jump, this many measurements set the new level
 TOO_MANY_JUMPS = 3  # a step or a spike cannot explain this many recent jumps: the tree itself is noisy
 

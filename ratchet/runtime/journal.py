@@ -154,8 +154,8 @@ class Journal:
     ) -> ExperimentRow:
         """Give an experiment its outcome for good, and charge it to the budget in the same transaction.
 
-        It leaves the near misses that wait, unless `fields` say that it finishes as a `near_miss`. A bundle's parts
-        leave them too, unless `parts_stay_waiting` gives them another chance.
+        The experiment is removed from the list of waiting near misses, unless `fields` has `near_miss=True`.
+        A bundle's parts are removed from that list too, unless `parts_stay_waiting`.
         """
         with self._lock:
             row = self._finished(id, outcome, reason, **fields)

@@ -1,8 +1,11 @@
 """Hands out the slots, and the keep lock: the turn to make the next keep.
 
 Winners take the keep lock one at a time, the largest gain first. So a winner that was measured on an older best
-usually needs to be measured again only once. Work that is waiting for something outside, such as the end of an
-outage, is passed over even if it holds the lock. `Branch.keep` therefore checks again that the best has not moved.
+usually needs to be measured again only once. A winner also waits for a trial that shows a larger gain so far, but
+only if that trial had begun when it won. Otherwise one new trial after another could hold it back all night.
+
+Work that is waiting for something outside, such as the end of an outage, is passed over even if it holds the lock.
+`Branch.keep` therefore checks again that the best has not moved.
 """
 
 import threading
@@ -25,7 +28,8 @@ class Scheduler:
         self._asking: set[Activity] = set()
         self._using: dict[Activity, list[Slot]] = {}
         self._gains: dict[Activity, float] = {}  # of the candidates that look better so far
-        self._winners: set[Activity] = set()  # those of them whose trial is over
+        # Those of them whose trial is over, each with the trials that were under way when it won.
+        self._winners: dict[Activity, set[Activity]] = {}
         self._lock_holder: Activity | None = None
 
     @property
@@ -58,7 +62,7 @@ class Scheduler:
                 self._changed.notify_all()
 
     def reserve_place_for_keep(self, who: Activity, gain: float) -> None:
-        """Record this candidate's gain so far. Winners with a smaller gain wait until its trial is over."""
+        """Record this candidate's gain so far. Winners with a smaller gain may wait for its trial to end."""
         with self._changed:
             self._gains[who] = gain
             self._changed.notify_all()
@@ -69,7 +73,7 @@ class Scheduler:
         While the first in that line holds no slot, nobody else is given one, because the best is about to move.
         """
         with self._changed:
-            self._winners.add(who)
+            self._winners.setdefault(who, {*self._using, *self._gains})
             self.reserve_place_for_keep(who, gain)
 
     def take_keep_lock(self, who: Activity, gain: float) -> None:
@@ -83,7 +87,7 @@ class Scheduler:
         """Give up the keep lock, and the place in line for it."""
         with self._changed:
             self._gains.pop(who, None)
-            self._winners.discard(who)
+            self._winners.pop(who, None)
             if self._lock_holder is who:
                 self._lock_holder = None
             self._changed.notify_all()
@@ -110,12 +114,14 @@ class Scheduler:
         return max(1, min(count, len(self.slots) - stuck))
 
     def _next_keeper(self) -> Activity | None:
-        """Return the holder of the keep lock, or else the candidate with the largest gain if its trial is over."""
+        """Return the holder of the keep lock, or else the winner with the largest gain unless it has to wait."""
         if self._lock_holder and not self._lock_holder.held_up:
             return self._lock_holder
-        contenders = (who for who in self._gains if not who.held_up)
-        leader = max(contenders, key=lambda who: (self._gains[who], -who.experiment), default=None)
-        return leader if leader in self._winners else None
+        rank = {who: (gain, -who.experiment) for who, gain in self._gains.items() if not who.held_up}
+        first = max(self._winners.keys() & rank, key=rank.__getitem__, default=None)
+        if first and any(rank[other] > rank[first] for other in self._winners[first] & rank.keys()):
+            return None
+        return first
 
     def _wait(self, who: Activity, ready: Callable[[], bool]) -> None:
         who.cancel.check()
