@@ -3,9 +3,12 @@
 import json
 import os
 import re
+import time
 
 import pytest
 
+from ratchet.runtime.profiler import Profiler
+from ratchet.store import Store
 from ratchet.store.rows import RunRow
 from tests.cast import CLEAN, Cast, put
 from tests.lab import MODEL
@@ -221,6 +224,21 @@ def test_the_claude_agent_profiles_its_own_edit_without_the_scorer(lab):
         log = lab.run(1)
     assert lab.json("show", 1, "--trace")["turns"][0]["tools"][1]["result"] == "hottest at 120"
     assert len(log[1]["measurements"]) == 1
+
+
+def test_waiting_for_a_profile_is_not_the_agents_time(lab, monkeypatch):
+    clock, run, waits = time.monotonic, Profiler._run, []
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + sum(waits))
+    monkeypatch.setattr(Profiler, "_run", lambda *arguments: waits.append(3600) or run(*arguments))
+    lab.share()
+    lab.configure(evaluate={"profile": "echo hottest"})
+    with Cast(lab) as cast:
+        edit = call("edit", path=MODEL, old="A=100", new="A=120")
+        cast.play(1, proposer=(call("profile"), edit, "Hypothesis: raise A"))
+        assert lab.run(1)[1]["hypothesis"] == "raise A"
+    assert len(waits) == 2  # the best's profile, and the agent's own
+    with Store(lab.root / "runs" / "ratchet.db") as store:
+        assert 0 < store.run().proposal_seconds < 600
 
 
 def test_a_command_is_told_how_to_profile_its_own_edit_beside_a_timing_metric(lab):

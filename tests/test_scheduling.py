@@ -96,6 +96,19 @@ def test_a_winner_waits_only_for_trials_that_had_begun_when_it_won():
             assert not would_wait(small, lambda: slots.take_keep_lock(small, -1))
 
 
+def test_later_winners_do_not_pass_one_that_waits_however_large_their_gains():
+    slots, small, earlier, later = scheduler(2), Work(1), Work(2), Work(3)
+    slots.reserve_place_for_keep(earlier, 5)
+    slots.queue_for_keep_lock(small, 1)
+    slots.reserve_place_for_keep(later, 9)
+    assert not would_wait(earlier, lambda: slots.take_keep_lock(earlier, 5))
+    slots.queue_for_keep_lock(later, 9)
+    slots.leave_keep_queue(earlier)
+    slots.reserve_place_for_keep(earlier, 7)  # in a new trial, after a repair
+    assert would_wait(later, lambda: slots.take_keep_lock(later, 9))
+    assert not would_wait(small, lambda: slots.take_keep_lock(small, 1))
+
+
 def test_no_trial_starts_on_a_best_that_is_about_to_move():
     slots, winner, other = scheduler(2), Work(2), Work(1)
     slots.take_keep_lock(winner, 1)

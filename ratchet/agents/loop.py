@@ -151,7 +151,10 @@ class _Conversation:
         self._context.show(guards.describe_call(call.name, call.arguments))
         started = time.monotonic()
         result = self._toolbox.use(call.name, call.arguments)
-        self._seconds_left -= time.monotonic() - started
+        if (
+            call.name != "profile"
+        ):  # which waits for a slot, behind other trials or for as long as a pause lasts
+            self._seconds_left -= time.monotonic() - started
         self._guard.observe(call.name, call.arguments, result)
         return result
 

@@ -67,8 +67,8 @@ class Committer:
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
-        # The row must name the commit that is measured. If the candidate was rebased onto a guess that
-        # then failed, the row still names that commit, so the candidate is committed again.
+        # The row must name the commit that is measured. After `GuessFailed`, `Trial.run` starts over with the
+        # original candidate while the row names its copy on the failed guess. It is then committed again.
         if (
             candidate.parent is onto
             and self.journal.row(activity.experiment).tree == candidate.version.commit.tree

@@ -18,8 +18,9 @@ class Comparer:
 
     def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
         self.tree: str | None = None  # the one that is being measured
-        # Whether to stop measuring a candidate that is ahead, if its parent is the guess or an older best.
-        self.may_cut_short = True
+        # If a review follows, the trial goes on to a verdict even if its parent is not the best. And no winner
+        # waits for it, since it cannot be kept before its review is over.
+        self.review_follows = False
         self._measurer, self._scheduler = measurer, scheduler
         self._activity, self._branch = measurer.activity, measurer.branch
         self._ledger = measurer.evaluator.ledger
@@ -68,7 +69,7 @@ class Comparer:
                 slot,
                 rule,
                 measure_alone=lambda: self.measure(candidate, slot),
-                may_cut_short=self.may_cut_short,
+                review_follows=self.review_follows,
             )
         with self._ledger.evidence() as evidence:
             since = evidence.last_serial
@@ -81,7 +82,7 @@ class Comparer:
             must_run_once = verdict.action is Action.KEEP and not self._passed_checks
             if not must_run_once and (comparison := self._final_comparison(candidate, verdict)):
                 return comparison
-            if verdict.gain:
+            if verdict.gain and not self.review_follows:
                 self._scheduler.reserve_place_for_keep(self._activity, verdict.gain.amount)
             if verdict.action is Action.MEASURE_INCUMBENT:
                 self._measurer.measure_incumbent(incumbent, slot, Purpose.INCUMBENT, verdict.seed)
@@ -95,7 +96,7 @@ class Comparer:
         decided = verdict.action in (Action.KEEP, Action.DISCARD)
         # A candidate whose parent is an older best, or the guess, cannot be kept by this trial however long it is.
         ahead_but_parent_is_not_best = candidate.parent is not self._branch.best and verdict.gain.amount > 0
-        if not decided and not (ahead_but_parent_is_not_best and self.may_cut_short):
+        if not decided and (self.review_follows or not ahead_but_parent_is_not_best):
             return None
         passed = verdict.action is not Action.DISCARD
         return Comparison(

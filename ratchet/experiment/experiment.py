@@ -58,14 +58,14 @@ class Experiment:
         journal: Journal,
         settings: Current[Settings],
         activities: Activities,
-        on_proposed: Callable[[], None],
+        wake_loop: Callable[[], None],
     ) -> None:
         self.id, self.cancel = item.id, Cancel(activities.control.stop_now)
         self.proposing = True  # it has no change yet
         self.kept = False
         self.may_repair = True  # the loop turns this off when the run is ending
         self._item, self._stages, self._journal, self._settings = item, stages, journal, settings
-        self._activities, self._on_proposed = activities, on_proposed
+        self._activities, self._wake_loop = activities, wake_loop
         self._activity: Activity | None = None
         self._failures: list[Failure] = []
         self._redos = 0
@@ -98,7 +98,7 @@ class Experiment:
         """Get the experiment's first change. Of several drafts, the one that measures best is taken."""
         drafts = self._stages.proposer.propose(activity, self._item)
         self.proposing = False
-        self._on_proposed()
+        self._wake_loop()
         if isinstance(drafts, NeedsApproval):
             return drafts
         return self._stages.idea_tuner.tune(activity, self._stages.chooser.choose(activity, drafts))

@@ -38,8 +38,8 @@ class Promoter:
     ) -> Kept | Discarded | Vetoed | Failed | Conflicted:
         """Wait for the keep lock, and keep the winner. If the best has moved, it first gets a new trial.
 
-        So the tree of every keep is exactly a tree that was measured against its parent. The new trial is like a new
-        candidate's: on the guess, or where evaluations are scarce and no proof is due, it can at most make a near miss.
+        So the tree of every keep is exactly a tree that was measured against its parent. The new trial can end as
+        no more than a near miss if it is made on the guess, or if evaluations are scarce and no proof is due.
         """
         while True:
             activity.show("waiting for its turn to be kept", waiting=True)

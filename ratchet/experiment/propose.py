@@ -41,7 +41,7 @@ class Proposer:
         began = time.monotonic()
         drafts = self._ask_team(activity, item.parent)
         self.bundler.near_misses.note_proposal_time(
-            max(time.monotonic() - began - activity.seconds_held_up, 0)
+            max(time.monotonic() - began - activity.seconds_waited, 0)
         )
         return drafts
 

@@ -65,12 +65,12 @@ class TimingTrial:
         rule: Rule,
         *,
         measure_alone: Callable[[], Failure | None],
-        may_cut_short: bool,
+        review_follows: bool,
     ) -> Comparison | Failure:
         """Measure pairs until the candidate is shown to beat the incumbent by `rule.min_gain`, or is given up.
 
         `measure_alone` checks and measures the candidate by itself, and returns a failure that is its own.
-        With `may_cut_short`, a promising candidate is returned unproven once the best has moved.
+        Unless a `review_follows`, a promising candidate is returned unproven once the best has moved.
         """
         contest, trees = self._contest, (incumbent.commit.tree, candidate.version.commit.tree)
         if not (contest and contest.trees == trees and contest.slot is slot):  # else only the rule is new
@@ -78,7 +78,7 @@ class TimingTrial:
             self._contest = contest = _Contest(candidate, incumbent, slot, measure_alone, priors)
             if failure := self._open(contest):
                 return failure
-        found = self._judge(contest, rule, may_cut_short)
+        found = self._judge(contest, rule, review_follows)
         self._pairing.publish(slot.name, self._branch.best.commit.tree)
         if isinstance(found, Comparison) and found.passed:
             self._contest = None  # if it has to be tried again, its outputs must be made again
@@ -110,7 +110,7 @@ class TimingTrial:
             contest.pairs[Way.IN_TURN].append(pair)
         return None
 
-    def _judge(self, contest: _Contest, rule: Rule, may_cut_short: bool) -> Comparison | Failure:
+    def _judge(self, contest: _Contest, rule: Rule, review_follows: bool) -> Comparison | Failure:
         level = self._branch.value(contest.incumbent)
         to_beat = level + (rule.min_gain if self._goal == "maximize" else -rule.min_gain)
         min_log_gain = pairs.pair_gain(level, to_beat, self._goal)
@@ -127,7 +127,9 @@ class TimingTrial:
                 failure = self._cross_check(contest, verdict.gain, min_log_gain)
             elif verdict.step is not Step.ANOTHER_PAIR:
                 return found
-            elif may_cut_short and verdict.gain > 0 and contest.candidate.parent is not self._branch.best:
+            elif review_follows:
+                failure = self._add_pair(contest, way)
+            elif verdict.gain > 0 and contest.candidate.parent is not self._branch.best:
                 return found  # it has to be measured on the new best anyway
             else:
                 self._scheduler.reserve_place_for_keep(self._activity, found.gain.amount)

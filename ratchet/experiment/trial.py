@@ -77,7 +77,7 @@ class Trial:
         line up for the keep lock yet.
         With two `slots`, its first two measurements are made at the same time.
         """
-        activity, self.comparer.may_cut_short = self._activity, not review_follows
+        activity, self.comparer.review_follows = self._activity, review_follows
         activity.show("waiting for a slot", waiting=True)
         with self._scheduler.lease(activity, slots) as leased, activity.timed():
             activity.trial_has_begun = True

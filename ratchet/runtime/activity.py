@@ -57,10 +57,10 @@ class Activity:
 
     def __init__(self, owner: Activities, experiment: int, cancel: Cancel, background: bool) -> None:
         self.experiment, self.cancel, self.background = experiment, cancel, background
-        self.trial_has_begun = False  # its trial has begun, so a gentle stop lets it finish
+        self.trial_has_begun = False  # if so, `ratchet stop` lets it finish, unless given `--now`
         self.urgent = False  # a person waits for it, so it is the first to get a slot, even in a pause
         self.obstacle: str | None = None  # why the slot that it holds cannot be used now
-        self.seconds_held_up = 0.0  # by outages, obstacles and pauses
+        self.seconds_waited = 0.0  # for outages and obstacles to end, and for profiles
         self._owner, self._journal = owner, owner.journal
         self._cancel_wait = Cancel(cancel, owner.control.stop)
         self._text = ""
@@ -68,7 +68,7 @@ class Activity:
 
     @property
     def held_up(self) -> bool:
-        """Check whether it is waiting for something outside, or for the end of a pause."""
+        """Check whether it is waiting out an outage or an obstacle, or is background work in a paused run."""
         return bool(self._held_up_threads)
 
     def show(self, text: str, *, waiting: bool = False) -> None:
@@ -89,6 +89,15 @@ class Activity:
             yield
         finally:
             self._journal.charge(self.experiment, seconds=time.monotonic() - began)
+
+    @contextmanager
+    def counted_as_waiting(self) -> Iterator[None]:
+        """Add the time that the block takes to `seconds_waited`. A wait inside the block is not added twice."""
+        before, began = self.seconds_waited, time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds_waited = max(self.seconds_waited, before + time.monotonic() - began)
 
     def retry(
         self, action: Callable[[], T], *, max_waits: int | None = None, alert_after: int = OUTAGE_ALERT_AFTER
@@ -165,11 +174,10 @@ class Activity:
     def _marked_as_held_up(self) -> Iterator[None]:
         self._owner.on_wait()
         self._held_up_threads.add(threading.get_ident())
-        began = time.monotonic()
         try:
-            yield
+            with self.counted_as_waiting():
+                yield
         finally:
-            self.seconds_held_up += time.monotonic() - began
             self._held_up_threads.discard(threading.get_ident())
 
 

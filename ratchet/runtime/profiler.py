@@ -59,7 +59,7 @@ class Profiler:
         if not self.settings.value.evaluate.profile:
             self.journal.warn("profile", None)
             return None
-        with self._one_at_a_time(activity):
+        with activity.counted_as_waiting(), self._one_at_a_time(activity):
             if stored := self.stored(best):
                 return stored
             activity.show("profiling the best")
@@ -76,7 +76,7 @@ class Profiler:
         """Profile an agent's edit, and return what the command printed."""
         if violation := self.pool.value.layout.scope.violation(change):
             return f"The profile failed: {violation}"
-        with self._one_at_a_time(activity):
+        with activity.counted_as_waiting(), self._one_at_a_time(activity):
             return _text(self._run(activity, parent, change))
 
     def _run(self, activity: Activity, parent: Version, change: Change) -> Result:

@@ -1,8 +1,9 @@
 """Hands out the slots, and the keep lock: the turn to make the next keep.
 
-Winners take the keep lock one at a time, the largest gain first. So a winner that was measured on an older best
-usually needs to be measured again only once. A winner also waits for a trial that shows a larger gain so far, but
-only if that trial had begun when it won. Otherwise one new trial after another could hold it back all night.
+Winners line up for the keep lock, and take it one at a time. The first in line lets a rival with a larger gain go
+ahead, and waits for that rival's trial if need be. So a winner that was measured on an older best usually needs to
+be measured again only once. Its rivals are only the experiments that held a slot or had reported a gain when it
+lined up. Otherwise one new trial after another could hold it back all night.
 
 Work that is waiting for something outside, such as the end of an outage, is passed over even if it holds the lock.
 `Branch.keep` therefore checks again that the best has not moved.
@@ -27,9 +28,8 @@ class Scheduler:
         self._free: list[Slot] = []
         self._asking: set[Activity] = set()
         self._using: dict[Activity, list[Slot]] = {}
-        self._gains: dict[Activity, float] = {}  # of the candidates that look better so far
-        # Those of them whose trial is over, each with the trials that were under way when it won.
-        self._winners: dict[Activity, set[Activity]] = {}
+        self._gains: dict[Activity, float] = {}  # the latest that each trial has reported, of either sign
+        self._winners: dict[Activity, set[Activity]] = {}  # in the order of the line, each with its rivals
         self._lock_holder: Activity | None = None
 
     @property
@@ -70,10 +70,10 @@ class Scheduler:
     def queue_for_keep_lock(self, who: Activity, gain: float) -> None:
         """Put a winner in line for the keep lock.
 
-        While the first in that line holds no slot, nobody else is given one, because the best is about to move.
+        While a winner may take the lock and holds no slot, nobody else is given one: the best is about to move.
         """
         with self._changed:
-            self._winners.setdefault(who, {*self._using, *self._gains})
+            self._winners.setdefault(who, {*self._using, *self._gains} - {who})
             self.reserve_place_for_keep(who, gain)
 
     def take_keep_lock(self, who: Activity, gain: float) -> None:
@@ -88,6 +88,8 @@ class Scheduler:
         with self._changed:
             self._gains.pop(who, None)
             self._winners.pop(who, None)
+            for rivals in self._winners.values():
+                rivals.discard(who)
             if self._lock_holder is who:
                 self._lock_holder = None
             self._changed.notify_all()
@@ -114,14 +116,15 @@ class Scheduler:
         return max(1, min(count, len(self.slots) - stuck))
 
     def _next_keeper(self) -> Activity | None:
-        """Return the holder of the keep lock, or else the winner with the largest gain unless it has to wait."""
+        """Return the holder of the keep lock, or else the winner that may take it now, if there is one."""
         if self._lock_holder and not self._lock_holder.held_up:
             return self._lock_holder
-        rank = {who: (gain, -who.experiment) for who, gain in self._gains.items() if not who.held_up}
-        first = max(self._winners.keys() & rank, key=rank.__getitem__, default=None)
-        if first and any(rank[other] > rank[first] for other in self._winners[first] & rank.keys()):
+        first = next((who for who in self._winners if not who.held_up), None)
+        if first is None:
             return None
-        return first
+        rivals = [who for who in self._winners[first] if who in self._gains and not who.held_up]
+        leader = max([first, *rivals], key=lambda who: (self._gains[who], -who.experiment))
+        return leader if leader in self._winners else None
 
     def _wait(self, who: Activity, ready: Callable[[], bool]) -> None:
         who.cancel.check()
