@@ -74,7 +74,7 @@ def test_the_oldest_experiment_gets_the_next_slot():
 
 def test_a_winner_waits_for_a_larger_gain_unless_that_is_stuck():
     slots, small, large = scheduler(2), Work(1), Work(2)
-    slots.reserve_place_for_keep(large, 9)
+    slots.report_gain_so_far(large, 9)
     assert would_wait(small, lambda: slots.take_keep_lock(small, 1))
     large.held_up = True
     assert not would_wait(small, lambda: slots.take_keep_lock(small, 1))
@@ -88,9 +88,9 @@ def test_a_winner_waits_only_for_trials_that_had_begun_when_it_won():
     slots, small, earlier, later = scheduler(3), Work(1), Work(2), Work(3)
     with slots.lease(earlier):
         slots.queue_for_keep_lock(small, -1)
-        slots.reserve_place_for_keep(earlier, 5)
+        slots.report_gain_so_far(earlier, 5)
         with slots.lease(later):
-            slots.reserve_place_for_keep(later, 9)
+            slots.report_gain_so_far(later, 9)
             assert would_wait(small, lambda: slots.take_keep_lock(small, -1))
             slots.leave_keep_queue(earlier)
             assert not would_wait(small, lambda: slots.take_keep_lock(small, -1))
@@ -98,13 +98,13 @@ def test_a_winner_waits_only_for_trials_that_had_begun_when_it_won():
 
 def test_later_winners_do_not_pass_one_that_waits_however_large_their_gains():
     slots, small, earlier, later = scheduler(2), Work(1), Work(2), Work(3)
-    slots.reserve_place_for_keep(earlier, 5)
+    slots.report_gain_so_far(earlier, 5)
     slots.queue_for_keep_lock(small, 1)
-    slots.reserve_place_for_keep(later, 9)
+    slots.report_gain_so_far(later, 9)
     assert not would_wait(earlier, lambda: slots.take_keep_lock(earlier, 5))
     slots.queue_for_keep_lock(later, 9)
     slots.leave_keep_queue(earlier)
-    slots.reserve_place_for_keep(earlier, 7)  # in a new trial, after a repair
+    slots.report_gain_so_far(earlier, 7)  # in a new trial, after a repair
     assert would_wait(later, lambda: slots.take_keep_lock(later, 9))
     assert not would_wait(small, lambda: slots.take_keep_lock(small, 1))
 

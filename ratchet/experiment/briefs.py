@@ -51,10 +51,12 @@ class Briefs:
         parent = self.near_misses.refresh_starting_point()
         in_guess = self.journal.run.near_misses if parent is not self.branch.best else []
         others = history.others(experiment)
-        keeps = history.in_the_code(others, in_guess)
-        latest = history.keeps()[-1:]  # read last, since another slot may make the first keep meanwhile
-        in_the_code = {one.id for one in keeps}
-        parent_value = ((keeps if in_guess else latest)[-1].value or 0.0) if keeps else history.baseline
+        applied = history.in_the_code(others, in_guess)  # the keeps, and the near misses in the guess
+        latest_keep = history.keeps()[-1:]  # read last, since another slot may make the first keep meanwhile
+        in_the_code = {one.id for one in applied}
+        parent_value = history.baseline
+        if applied:
+            parent_value = (applied if in_guess else latest_keep)[-1].value or 0.0
         noise = parent_value * (run.timing.noise or 0.0) if run.timing else self.ledger.noise.sd
         since_parent_changed, panel_has_met = history.since_parent_changed(in_guess)
         finished = (one.id for one in reversed(others) if not self.journal.is_unfinished(one.id))
@@ -72,7 +74,7 @@ class Briefs:
             baseline=history.baseline,
             parent_value=parent_value,
             noise=noise,
-            applied=keeps,
+            applied=applied,
             recent=tuple(one for one in others if one.id not in in_the_code),
             earlier=history.earlier,
             since_parent_changed=since_parent_changed,

@@ -53,7 +53,7 @@ class Committer:
                 hypothesis=hypothesis,
                 route=proposal.route,
                 epoch=self.journal.run.epoch,
-                tuning=dict(proposal.tuner_data),
+                tuning=dict(proposal.tuner_data),  # the column's name for `tuner_data`
                 files=[plain(edit.path) for edit in stored[:_FILES_NOTED]],
                 note=proposal.note,
                 builds_on=proposal.builds_on,

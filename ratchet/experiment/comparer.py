@@ -18,8 +18,8 @@ class Comparer:
 
     def __init__(self, measurer: TrialMeasurer, scheduler: Scheduler) -> None:
         self.tree: str | None = None  # the one that is being measured
-        # If a review follows, the trial goes on to a verdict even if its parent is not the best. And no winner
-        # waits for it, since it cannot be kept before its review is over.
+        # If a review follows, the trial goes on to a verdict even if its parent is not the best. Other winners
+        # do not wait for this trial, since the candidate cannot be kept before it has been reviewed.
         self.review_follows = False
         self._measurer, self._scheduler = measurer, scheduler
         self._activity, self._branch = measurer.activity, measurer.branch
@@ -83,7 +83,7 @@ class Comparer:
             if not must_run_once and (comparison := self._final_comparison(candidate, verdict)):
                 return comparison
             if verdict.gain and not self.review_follows:
-                self._scheduler.reserve_place_for_keep(self._activity, verdict.gain.amount)
+                self._scheduler.report_gain_so_far(self._activity, verdict.gain.amount)
             if verdict.action is Action.MEASURE_INCUMBENT:
                 self._measurer.measure_incumbent(incumbent, slot, Purpose.INCUMBENT, verdict.seed)
             elif failure := self.measure(candidate, slot, verdict.seed):

@@ -113,8 +113,8 @@ class NearMisses:
         if usd_left is not None and not budget.evaluation_usd:  # the agent is what uses the money up
             no_later_bundle = no_later_bundle or usd_left < (_RESERVE_IN_EXPERIMENTS + in_flight) * usd
         left = budget.evaluations_left(after_seconds=self._journal.run.proposal_seconds) - in_flight
-        since = self._store.last_keep_or_bundle_at(run.name)
-        experiments_since_proof = sum(self._store.routes_since(run.name, since).values())
+        last_proof_at = self._store.last_keep_or_bundle_at(run.name)
+        experiments_since_proof = sum(self._store.routes_since(run.name, last_proof_at).values())
         waiting, metric = self.waiting(), self._settings.value.metric
         return ProofSchedule(
             proves_each,
@@ -122,9 +122,9 @@ class NearMisses:
             [row.gain or 0.0 for row in waiting],
             noise,
             experiments_since_proof,
-            since > 0,
-            left,
-            no_later_bundle,
+            had_keep_or_bundle=last_proof_at > 0,
+            evaluations_left=left,
+            no_later_bundle=no_later_bundle,
             # Bundling one alone adds nothing on a timing metric, where it has had all its pairs already.
             # Nor does it with `min_gain`, where it may be proven and still too small.
             may_bundle_one_alone=noise.sd > 0 and not (run.timing or metric.min_gain),

@@ -108,7 +108,7 @@ class Proposer:
             row.id,
             hypothesis=one_line(first.hypothesis),
             route=first.route,
-            tuning=dict(first.tuner_data),
+            tuning=dict(first.tuner_data),  # the column's name for `tuner_data`
             stalled=first.stalled,
             note=first.note,
             builds_on=first.builds_on,

@@ -132,7 +132,7 @@ class TimingTrial:
             elif verdict.gain > 0 and contest.candidate.parent is not self._branch.best:
                 return found  # it has to be measured on the new best anyway
             else:
-                self._scheduler.reserve_place_for_keep(self._activity, found.gain.amount)
+                self._scheduler.report_gain_so_far(self._activity, found.gain.amount)
                 failure = self._add_pair(contest, way)
             if failure or (verdict.step is Step.KEEP and contest.way is way):
                 return failure or found

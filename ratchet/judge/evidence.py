@@ -189,13 +189,15 @@ class Evidence:
         )
         return _since_last_jump(self._series(incumbent, slot) or next(alike, []), LEVEL_WINDOW)
 
-    def _judge_pairs(self, new: list[Sample], incumbent: str, slot: str, rule: Rule, since: int) -> Verdict:
+    def _judge_pairs(
+        self, of_candidate: list[Sample], incumbent: str, slot: str, rule: Rule, since: int
+    ) -> Verdict:
         """Decide on the pairs made so far, or ask for the next half of one.
 
         Their seeds are new, and neither luck nor a change of the machine favours a side.
         """
-        old = [sample for sample in self._series(incumbent, slot) if sample.serial > since]
-        made, unpaired = pair_up(new, old, rule.same_seed)
+        of_incumbent = [sample for sample in self._series(incumbent, slot) if sample.serial > since]
+        made, unpaired = pair_up(of_candidate, of_incumbent, rule.same_seed)
         pairs = [pair for pair in made if not self._split_by_jump(*pair, slot)]
         if len(made) - len(pairs) >= TOO_MANY_JUMPS:
             pairs = made
@@ -208,7 +210,7 @@ class Evidence:
             verdict = Verdict(action, replace(gain, seeds=seeds), value, promising)
             # One pair can lead to a keep only if the tree has another measurement on this slot, such as its first
             # look. That other one is no part of the proof.
-            measured_once = len(self._series(new[0].tree, slot)) == 1
+            measured_once = len(self._series(of_candidate[0].tree, slot)) == 1
             if action is Action.DISCARD or (action is Action.KEEP and not measured_once):
                 return verdict
         # The sides take turns to go first, so that a steady drift cancels out.

@@ -22,9 +22,10 @@ CHEAP_NEAR_MISS_BAR = 1.0  # the same for the pairs of a trial where measuring i
 GIVE_UP_BAR = (
     -0.5
 )  # with scarce evaluations, a candidate or bundle whose pairs are below this is given up for good
-# A keep's one-sided p-value must be below one of these: where evaluations are scarce; the same, if its first
-# look had a lower bar than usual and so says less; and where measuring is cheap.
-KEEP_P, LOW_BAR_KEEP_P, CHEAP_P = 0.05, 0.05 / 3, 0.0005
+# A keep's one-sided p-value must be below one of these three.
+KEEP_P = 0.05  # where evaluations are scarce
+LOW_BAR_KEEP_P = 0.05 / 3  # the same, if `Rule.first_look_bar` is below STRONG_GAIN_BAR
+CHEAP_P = 0.0005  # where measuring is cheap
 # Each candidate adds this much to the p-value of the next bundle, so that luck is kept at a fixed rate for each
 # candidate, however often bundles are tried.
 P_PER_EXPERIMENT = 0.004
@@ -147,7 +148,10 @@ def looks_promising(look: Gain) -> bool:
 
 
 def decide_on_pairs(gains: Sequence[float], noise: Noise, rule: Rule) -> tuple[Action, Gain, bool]:
-    """Decide from the gain within each fresh pair. Returns the action, the gain, and `Verdict.promising`."""
+    """Decide from the gain within each fresh pair. Returns the action, the gain, and `Verdict.promising`.
+
+    MEASURE_CANDIDATE here means only that another pair is needed. The caller chooses which tree goes first.
+    """
     gain, p_value = _t_test(gains, noise, rule)
     if p_value < rule.max_p_value:
         return Action.KEEP, gain, False

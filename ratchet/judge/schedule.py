@@ -79,8 +79,9 @@ class ProofSchedule:
     def rule(self, *, bundle: bool = False, on_guess: bool = False) -> Rule:
         """Return the rule for a bundle or a candidate. `on_guess` says that its incumbent is the guess.
 
-        Where evaluations are scarce, a candidate gets a proof of its own only if it is on the best and a proof
-        is due. Otherwise its bar is infinite, and it can at most become a near miss.
+        Where evaluations are scarce, a candidate gets a proof of its own only if its incumbent is the best, and
+        either this is the last chance for a proof or enough experiments have finished since the last one.
+        Otherwise its bar is infinite, and it can at most become a near miss.
         """
         bar = (
             LAST_CHANCE_LOOK_BAR

@@ -59,7 +59,8 @@ class Ledger:
                 and epoch == self.epoch
                 and not row.pairing
             ):
-                row = row.changed(epoch=epoch, first=self._evidence.current_value(row.tree) is None)
+                is_first_value_of_tree = self._evidence.current_value(row.tree) is None
+                row = row.changed(epoch=epoch, first=is_first_value_of_tree)
             self._add_to_evidence(row := self._store.add(row, durable=False))
             if row.epoch is not None and self.noise.sd != self._journal.run.noise:
                 self._journal.update_run(noise=self.noise.sd, durable=False)
@@ -83,7 +84,7 @@ class Ledger:
         if row.purpose in FOR_THE_JUDGE:
             self._since_best_failed = 0 if self._is_failure_of_best(row) else self._since_best_failed + 1
         if row.value is not None and row.epoch is not None:
-            if row.first:
+            if row.first:  # the live judge held no value of this tree then, so a replay must not either
                 self._evidence.forget(row.tree)
             self._evidence.add(row.tree, row.slot, row.value, row.seed)
 

@@ -61,7 +61,7 @@ class Scheduler:
                 self._free += self._using.pop(who)
                 self._changed.notify_all()
 
-    def reserve_place_for_keep(self, who: Activity, gain: float) -> None:
+    def report_gain_so_far(self, who: Activity, gain: float) -> None:
         """Record this candidate's gain so far. Winners with a smaller gain may wait for its trial to end."""
         with self._changed:
             self._gains[who] = gain
@@ -74,7 +74,7 @@ class Scheduler:
         """
         with self._changed:
             self._winners.setdefault(who, {*self._using, *self._gains} - {who})
-            self.reserve_place_for_keep(who, gain)
+            self.report_gain_so_far(who, gain)
 
     def take_keep_lock(self, who: Activity, gain: float) -> None:
         """Wait until this winner is the next to be kept. It holds the lock until `leave_keep_queue`."""
