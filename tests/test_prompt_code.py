@@ -22,6 +22,11 @@ for _ in range(20):
     message = email.message_from_string(text + "\\n" + "body\\n" * 300, policy=email.policy.default)
     message.as_string(), message.values()
 """
+# The clock ticks once at each call and return, so that the order of the rows does not depend on the machine's load.
+PROFILE = """import cProfile, email.policy, email.parser, email.generator, itertools, sys
+profile = cProfile.Profile(itertools.count().__next__, 0.001)
+profile.run(compile(open("bench.py").read(), "bench.py", "exec")).print_stats(sys.argv[1])
+"""
 
 
 def leads(profile="", words="", kept=(), changing=()):
@@ -38,7 +43,7 @@ def library(tmp_path):
 @pytest.mark.parametrize("order", ["tottime", "filename"])
 def test_a_profile_puts_the_hottest_functions_of_a_real_library_into_the_prompt(tmp_path, library, order):
     (tmp_path / "bench.py").write_text(BENCH)
-    command = [sys.executable, "-m", "cProfile", "-s", order, "bench.py"]
+    command = [sys.executable, "-c", PROFILE, order]
     profile = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     hottest = {}
     rows = re.findall(r"(?m)^ *[\d/]+ +([\d.]+) .* (\w+\.py):(\d+)\((\w+)\)$", profile)
