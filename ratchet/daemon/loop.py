@@ -74,9 +74,8 @@ class Loop:
         self._rewriting_memory: Future[None] | None = None
         self._blocked: str | None = None  # why the run needs a person
         self._exhausted: str | None = None  # why the money or the ideas have run out
-        self._faults: list[
-            int | None
-        ] = []  # for each recent error of ratchet's own, the experiment that met it
+        # For each recent error of ratchet's own, the experiment that met it.
+        self._faults: list[int | None] = []
         self._tried_last_bundle = False
 
     def run(self) -> RunEnding:
