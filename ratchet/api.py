@@ -16,7 +16,7 @@ from ratchet.errors import SetupError
 from ratchet.project import Project
 
 if TYPE_CHECKING:
-    from ratchet.runtime.listener import Listener
+    from ratchet.services.listener import Listener
     from ratchet.store.rows import ExperimentRow
     from ratchet.views.inbox import Inbox
     from ratchet.views.log import LogEntry
@@ -115,37 +115,37 @@ class Repo:
 
     def suggest(self, text: str, *, builds_on: int | None = None, run: str | None = None) -> str:
         """Queue an idea for the next proposal, which starts with the change of the experiment `builds_on`."""
-        from ratchet.daemon import steering
+        from ratchet.run import steering
 
         return steering.suggest(self._now(), run, text, builds_on)
 
     def approve(self, id: int, text: str = "", *, run: str | None = None) -> str:
         """Let an experiment in the inbox go on, or answer its question with `text`."""
-        from ratchet.daemon import steering
+        from ratchet.run import steering
 
         return steering.answer(self._now(), run, id, "approved", text)
 
     def reject(self, id: int, text: str = "", *, run: str | None = None) -> str:
         """Turn down an experiment in the inbox. The agent gets `text` as a correction."""
-        from ratchet.daemon import steering
+        from ratchet.run import steering
 
         return steering.answer(self._now(), run, id, "rejected", text)
 
     def pause(self) -> str:
         """Let the daemon finish the work in hand, and start nothing more until `resume`."""
-        from ratchet.daemon import steering
+        from ratchet.run import steering
 
         return steering.pause(self._now(), paused=True)
 
     def resume(self) -> str:
         """Let the daemon go on after `pause`."""
-        from ratchet.daemon import steering
+        from ratchet.run import steering
 
         return steering.pause(self._now(), paused=False)
 
     def stop(self, *, now: bool = False) -> str:
         """End the daemon after the experiment in hand, or at once with `now`."""
-        from ratchet.daemon import steering
+        from ratchet.run import steering
 
         return steering.stop(self._now(), now=now)
 
@@ -164,24 +164,24 @@ class Repo:
 
         `text` says what the change does. If there is no run, or with `new`, this starts one.
         """
-        from ratchet.daemon.submitting import submit
+        from ratchet.run.submitting import submit
 
         return self._verdict(lambda listener: submit(self._now(), text, rev, run, new, listener), progress)
 
     def retry(self, id: int, *, run: str | None = None, progress: bool = False) -> Detail:
         """Have an experiment's change judged again, as a new experiment."""
-        from ratchet.daemon.submitting import retry
+        from ratchet.run.submitting import retry
 
         return self._verdict(lambda listener: retry(self._now(), id, run, listener), progress)
 
     def undo(self, id: int, text: str = "", *, run: str | None = None, progress: bool = False) -> Detail:
         """Take a keep out with a new commit, and measure the result. The agent gets `text` as the reason."""
-        from ratchet.daemon.submitting import undo
+        from ratchet.run.submitting import undo
 
         return self._verdict(lambda listener: undo(self._now(), id, text, run, listener), progress)
 
     def _verdict(self, wait: Callable[[Listener], ExperimentRow], progress: bool) -> Detail:
-        from ratchet.runtime.listener import Silent
+        from ratchet.services.listener import Silent
         from ratchet.views.live import Progress
 
         with Progress() if progress else nullcontext(Silent()) as listener:

@@ -149,7 +149,7 @@ def apply(
 
 
 def _verify(project: "Project", applied: "Applied") -> None:
-    from ratchet.daemon.verify import compare
+    from ratchet.run.verify import compare
     from ratchet.views.live import Live
     from ratchet.views.status import verified
 

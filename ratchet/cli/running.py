@@ -60,15 +60,15 @@ def run(
     detach: bool,
 ) -> None:
     """Continue the current run, or start one from HEAD."""
-    from ratchet.daemon import detach as detaching
+    from ratchet.run import detach as detaching
 
     began = time.monotonic()
     started = detaching.detach(lambda: project.daemon_log) if detach else lambda: None
 
     with importing():
-        from ratchet.daemon import daemon as running
-        from ratchet.daemon.options import RunOptions
-        from ratchet.runtime.budget import Limits
+        from ratchet.run import daemon as running
+        from ratchet.run.options import RunOptions
+        from ratchet.services.budget import Limits
         from ratchet.views.closing import write_ending
         from ratchet.views.live import Live
         from ratchet.views.status import read_status
@@ -92,7 +92,7 @@ def run(
 @with_project
 def verify(project: "Project", each: bool, repeats: int | None, run_name: str | None, as_json: bool) -> None:
     """Measure base and best afresh, and on the holdout."""
-    from ratchet.daemon.verify import verify
+    from ratchet.run.verify import verify
     from ratchet.views.closing import verdict_of, write_verdict
     from ratchet.views.live import Live
     from ratchet.views.terminal import to_json
@@ -112,7 +112,7 @@ def verify(project: "Project", each: bool, repeats: int | None, run_name: str | 
 @with_project
 def gc(project: "Project") -> None:
     """Free caches, copies and the logs of experiments that were not kept."""
-    from ratchet.daemon.tidy import collect
+    from ratchet.run.tidy import collect
 
     click.echo(
         f"Freed {collect(project) / 2**20:.1f} MB. Records, commits and the best's outputs are all there."

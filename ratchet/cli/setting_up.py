@@ -12,7 +12,7 @@ from ratchet.errors import SetupError
 
 if TYPE_CHECKING:
     from ratchet.project import Project
-    from ratchet.starting.adopt import Adopted
+    from ratchet.setup.adopt import Adopted
 
 _GOALS = click.Choice(("minimize", "maximize"))
 _PATCH_LINES = 40
@@ -51,8 +51,8 @@ def init(
     **answers: Any,
 ) -> None:
     """Set up an existing repository, or make a new one from an example."""
-    from ratchet.starting import adopt, examples
-    from ratchet.starting.skill import write_skill
+    from ratchet.setup import adopt, examples
+    from ratchet.setup.skill import write_skill
 
     if example and (seed_patch or skill or any(answers.values())):
         raise click.UsageError("An example brings its own settings, so --example takes no other option.")
@@ -87,7 +87,7 @@ def _say(text: str) -> None:
 
 
 def _ask(key: str, guess: str | None) -> str:
-    from ratchet.starting.answers import QUESTIONS
+    from ratchet.setup.answers import QUESTIONS
 
     return str(click.prompt(QUESTIONS[key], guess, type=_GOALS if key == "goal" else str, err=True))
 
@@ -121,8 +121,8 @@ def _next(folder: Path | None, *commands: str, config: Path | None = None) -> No
 @with_project
 def doctor(project: "Project", agent: str | None) -> None:
     """Check the whole set-up before the night is spent on it."""
-    from ratchet.starting.doctor import Doctor
-    from ratchet.starting.screen import Screen
+    from ratchet.setup.doctor import Doctor
+    from ratchet.setup.screen import Screen
 
     with Screen() as screen:
         failed = Doctor(project, agent, screen).examine()

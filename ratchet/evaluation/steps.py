@@ -10,13 +10,13 @@ from ratchet.cancel import Cancel
 from ratchet.config import CPU_SECONDS, OWN_METRICS, WALL_SECONDS, meets_limit, names_time
 from ratchet.errors import Outage
 from ratchet.evaluation.builds import BuildCache
-from ratchet.evaluation.curves import CurveReader
 from ratchet.evaluation.host import RETRY_LATER, PreparedHost
-from ratchet.evaluation.metrics import Ambiguous, MetricReader, Reading, Unreadable
 from ratchet.evaluation.outputs import with_folders
 from ratchet.evaluation.sandboxed_copy import Process, SandboxedCopy, user_paths
 from ratchet.evaluation.slot import Job, Result
-from ratchet.evaluation.units import convert
+from ratchet.reading.curves import CurveReader
+from ratchet.reading.metrics import Ambiguous, MetricReader, Reading, Unreadable
+from ratchet.reading.units import convert
 from ratchet.records import SYMLINK, Failure, Outcome, Usage
 from ratchet.repo.copy import Survey
 from ratchet.repo.files import Listing, empty, entry_of, remove

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ratchet.errors import SetupError
-from ratchet.evaluation.units import convert
 from ratchet.exchange import cells
 from ratchet.exchange.json_logs import from_json
 from ratchet.exchange.table import COMMIT, COUNTER, SIZE_LIMIT, STATUS, TEXT, Row, Table, from_text
+from ratchet.reading.units import convert
 from ratchet.records import Outcome
 from ratchet.store.rows import ExperimentRow, RunRow
 from ratchet.text import one_line, read_text

@@ -12,13 +12,13 @@ from ratchet.changes import rebase_or_replace
 from ratchet.config import Settings
 from ratchet.experiment.briefs import Briefs, Instructions
 from ratchet.records import Brief, Call, Change, Event, Turn
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Version
-from ratchet.runtime.budget import Budget
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.pool import CurrentPool
-from ratchet.runtime.workspaces import WorkspaceRequest
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Version
+from ratchet.services.budget import Budget
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
+from ratchet.services.pool import CurrentPool
+from ratchet.services.workspaces import WorkspaceRequest
 from ratchet.store import Store
 from ratchet.store.rows import CallRow, TurnRow
 from ratchet.team import Team

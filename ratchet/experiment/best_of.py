@@ -9,10 +9,10 @@ from ratchet.errors import Outage
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.results import Candidate, Draft
 from ratchet.records import Failure, Purpose
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.current import Current
-from ratchet.runtime.evaluator import Evaluator
-from ratchet.runtime.scheduler import Scheduler
+from ratchet.services.activity import Activity
+from ratchet.services.current import Current
+from ratchet.services.evaluator import Evaluator
+from ratchet.services.scheduler import Scheduler
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from typing import cast
 from ratchet.agents.choice import Choice
 from ratchet.experiment.near_misses import NearMisses
 from ratchet.records import Brief, Goal
-from ratchet.runtime.branch import Branch
-from ratchet.runtime.current import Current
-from ratchet.runtime.history import History
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.ledger import Ledger
-from ratchet.runtime.memory import Memory
-from ratchet.runtime.profiler import Profiler
-from ratchet.runtime.record import RecordFolder
+from ratchet.services.branch import Branch
+from ratchet.services.current import Current
+from ratchet.services.history import History
+from ratchet.services.journal import Journal
+from ratchet.services.ledger import Ledger
+from ratchet.services.memory import Memory
+from ratchet.services.profiler import Profiler
+from ratchet.services.record import RecordFolder
 from ratchet.store import Store
 from ratchet.team import Team
 from ratchet.text import tail

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ratchet.experiment.near_misses import NearMisses
 from ratchet.judge import ProofSchedule
 from ratchet.records import Outcome, Proposal, Route
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.journal import Journal
+from ratchet.services.branch import Branch, Version
+from ratchet.services.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow
 from ratchet.text import one_line

@@ -12,12 +12,12 @@ from ratchet.experiment.submissions import Submissions
 from ratchet.records import NOT_KEPT, Change, Failure, Outcome, Proposal, Route
 from ratchet.repo.git import Repository, experiment_ref, versions_ref
 from ratchet.repo.scope import is_git_internal
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Version
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.pool import CurrentPool
-from ratchet.runtime.workspaces import CHANGE_BYTES, CHANGE_FILES
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Version
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
+from ratchet.services.pool import CurrentPool
+from ratchet.services.workspaces import CHANGE_BYTES, CHANGE_FILES
 from ratchet.store import Store
 from ratchet.text import one_line, plain
 

@@ -6,8 +6,8 @@ from ratchet.experiment.results import Candidate, Comparison
 from ratchet.experiment.timing_trial import TimingTrial
 from ratchet.judge import Action, Rule, Verdict
 from ratchet.records import Failure, Purpose
-from ratchet.runtime.branch import Version
-from ratchet.runtime.scheduler import Scheduler
+from ratchet.services.branch import Version
+from ratchet.services.scheduler import Scheduler
 
 
 class Comparer:

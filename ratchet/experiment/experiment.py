@@ -27,9 +27,9 @@ from ratchet.experiment.suite import WorstLossCheck
 from ratchet.experiment.trial import TrialFactory
 from ratchet.experiment.tuning import IdeaTuner
 from ratchet.records import Failure, Outcome, Route
-from ratchet.runtime.activity import Activities, Activity
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
+from ratchet.services.activity import Activities, Activity
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
 
 _MAX_REDOS = 5
 

@@ -8,9 +8,9 @@ from ratchet.experiment.near_misses import NearMisses
 from ratchet.experiment.results import Candidate
 from ratchet.experiment.tracing import FailureTracer
 from ratchet.records import Failure, Outcome, Purpose, Route
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.evaluator import Evaluator, new_seed
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Branch, Version
+from ratchet.services.evaluator import Evaluator, new_seed
 from ratchet.store import Store
 
 _SUSPICIOUS_CRASHES = 3  # after so many in a row, the best is measured to see whether the machine works

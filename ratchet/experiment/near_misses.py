@@ -12,12 +12,12 @@ from ratchet.judge import MIN_CHEAP_PAIRS, ProofSchedule, affordable_pairs
 from ratchet.judge.rule import MAX_PAIRS
 from ratchet.records import COMPLETED, Change, Edit, File, Outcome
 from ratchet.repo.git import Repository, versions_ref
-from ratchet.runtime.activity import Activities
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.budget import Budget
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.ledger import Ledger
+from ratchet.services.activity import Activities
+from ratchet.services.branch import Branch, Version
+from ratchet.services.budget import Budget
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
+from ratchet.services.ledger import Ledger
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow
 

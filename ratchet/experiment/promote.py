@@ -9,13 +9,13 @@ from ratchet.experiment.results import Conflicted, Discarded, Failed, Kept, Veto
 from ratchet.experiment.suite import WorstLossCheck
 from ratchet.experiment.trial import Trial
 from ratchet.repo.files import remove
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Branch
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.ledger import Ledger
-from ratchet.runtime.notify import Notifier
-from ratchet.runtime.scheduler import Scheduler
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Branch
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
+from ratchet.services.ledger import Ledger
+from ratchet.services.notify import Notifier
+from ratchet.services.scheduler import Scheduler
 from ratchet.text import number
 
 

@@ -12,10 +12,10 @@ from ratchet.experiment.queue import QueueItem
 from ratchet.experiment.results import Candidate, Draft, NeedsApproval
 from ratchet.experiment.submissions import Submissions
 from ratchet.records import Brief, Failure, Plan, Route
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Branch, Version
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
 from ratchet.text import one_line
 
 _REDONE = "The change you approved no longer fitted the best; this is a new one."

@@ -9,8 +9,8 @@ from ratchet.experiment.comparer import Comparer
 from ratchet.experiment.results import Candidate, Comparison, Draft, Failed
 from ratchet.judge import Rule
 from ratchet.records import Failure, Outcome
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Version
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Version
 from ratchet.store.rows import ExperimentRow
 
 _PART_BAR = 0.5  # standard errors of gain that a part must show again to stay in its bundle

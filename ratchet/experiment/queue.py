@@ -10,9 +10,9 @@ from ratchet.experiment.bundles import Bundle, Bundler
 from ratchet.judge import ProofSchedule
 from ratchet.records import Outcome, Proposal, Route
 from ratchet.repo.git import Repository
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
+from ratchet.services.branch import Branch, Version
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, SubmissionRow
 

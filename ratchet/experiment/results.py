@@ -7,7 +7,7 @@ from ratchet.config import Metric
 from ratchet.judge import Gain
 from ratchet.judge.rule import STRONG_GAIN_BAR
 from ratchet.records import Failure, Proposal
-from ratchet.runtime.branch import Version
+from ratchet.services.branch import Version
 
 
 @dataclass(frozen=True)

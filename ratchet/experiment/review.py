@@ -7,9 +7,9 @@ from ratchet.experiment.agents import Agents
 from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.results import Candidate, Discarded, TrialResult, Vetoed, Won
 from ratchet.records import Proposal, Route
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
+from ratchet.services.activity import Activity
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
 
 UNREVIEWED = "unreviewed"  # a kind of warning in `status`
 _UNREVIEWED_ADVICE = (

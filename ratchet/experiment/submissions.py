@@ -7,8 +7,8 @@ from ratchet import changes
 from ratchet.experiment.results import Draft
 from ratchet.records import Change, Edit, File, Proposal, Route
 from ratchet.repo.git import Repository
-from ratchet.runtime.branch import Version
-from ratchet.runtime.journal import Journal
+from ratchet.services.branch import Version
+from ratchet.services.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, SubmissionRow
 from ratchet.text import one_line

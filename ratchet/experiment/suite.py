@@ -7,10 +7,10 @@ from statistics import mode
 from ratchet.config import Settings
 from ratchet.experiment.results import Discarded, TrialResult, Vetoed, Won
 from ratchet.judge.members import MemberChange, Values, compare_members, compare_paired_members, shown_worse
-from ratchet.runtime.branch import Version
-from ratchet.runtime.current import Current
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.ledger import FOR_THE_JUDGE
+from ratchet.services.branch import Version
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
+from ratchet.services.ledger import FOR_THE_JUDGE
 from ratchet.store import Store
 from ratchet.store.rows import MeasurementRow
 from ratchet.text import member_changes

@@ -14,9 +14,9 @@ from ratchet.judge.noise import estimate_noise
 from ratchet.judge.pairs import PairRule, PairVerdict, Step
 from ratchet.judge.rule import advantage
 from ratchet.records import Failure, Outcome, Purpose, Usage, Way
-from ratchet.runtime.branch import Version
-from ratchet.runtime.evaluator import BrokenPair, Pair
-from ratchet.runtime.scheduler import Scheduler
+from ratchet.services.branch import Version
+from ratchet.services.evaluator import BrokenPair, Pair
+from ratchet.services.scheduler import Scheduler
 
 _BROKEN_PAIRS = 3  # with flaky steps a trial may have this many, and one more for every three whole pairs
 # It takes this many pairs in turn to overturn a win on a shared core, since a burst of load can spoil any one.

@@ -8,9 +8,9 @@ from ratchet.errors import Outage
 from ratchet.evaluation.slot import Slot
 from ratchet.experiment.near_misses import NearMisses
 from ratchet.records import Failure, Outcome, Purpose
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.evaluator import Evaluator
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Branch, Version
+from ratchet.services.evaluator import Evaluator
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow
 

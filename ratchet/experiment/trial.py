@@ -20,13 +20,13 @@ from ratchet.experiment.results import Candidate, Comparison, Discarded, Failed,
 from ratchet.judge import Rule
 from ratchet.records import Failure, Purpose, Route
 from ratchet.repo.files import remove
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.branch import Branch, Version
-from ratchet.runtime.current import Current
-from ratchet.runtime.evaluator import Evaluator, new_seed
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.scheduler import Scheduler
-from ratchet.runtime.threads import in_parallel
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Branch, Version
+from ratchet.services.current import Current
+from ratchet.services.evaluator import Evaluator, new_seed
+from ratchet.services.journal import Journal
+from ratchet.services.scheduler import Scheduler
+from ratchet.services.threads import in_parallel
 
 
 @dataclass(frozen=True)

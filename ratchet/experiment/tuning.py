@@ -17,11 +17,11 @@ from ratchet.experiment.commit import Committer
 from ratchet.experiment.results import Candidate, Draft, Failed
 from ratchet.judge.rule import advantage
 from ratchet.records import TUNING_TRIES, Brief, ExperimentSummary, Failure, Outcome, Purpose
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.budget import Budget
-from ratchet.runtime.evaluator import Evaluator, Pair
-from ratchet.runtime.journal import Journal
-from ratchet.runtime.scheduler import Scheduler
+from ratchet.services.activity import Activity
+from ratchet.services.budget import Budget
+from ratchet.services.evaluator import Evaluator, Pair
+from ratchet.services.journal import Journal
+from ratchet.services.scheduler import Scheduler
 from ratchet.text import number, one_line
 
 _FAILURES = 4  # if so many fail before one works, the constants are not what is wrong

@@ -10,9 +10,9 @@ from itertools import takewhile, zip_longest
 
 from ratchet.changes import lines
 from ratchet.config import OWN_METRICS, Metric
-from ratchet.evaluation.printed import literals
 from ratchet.gates.seeds import SEED_HINT, without_seed
 from ratchet.gates.source import Statement, is_string, statements
+from ratchet.reading.printed import literals
 from ratchet.records import Change, Edit, File
 from ratchet.text import decode
 

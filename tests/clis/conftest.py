@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ratchet.runtime.workspaces import CopyWorkspace
+from ratchet.services.workspaces import CopyWorkspace
 from tests.clis import namespace
 
 

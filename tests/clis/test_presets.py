@@ -11,8 +11,8 @@ import time
 import pytest
 
 from ratchet import sandbox
-from ratchet.runtime.activity import Activity
-from ratchet.runtime.journal import Journal
+from ratchet.services.activity import Activity
+from ratchet.services.journal import Journal
 from tests.clis.services import KEY, Fail, Read, Run, Say, Service, Write
 from tests.lab import FILES, MODEL
 

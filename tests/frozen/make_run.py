@@ -2,7 +2,7 @@
 
     python tests/frozen/make_run.py RELEASE_SOURCE tests/frozen/run-NAME
 
-RELEASE_SOURCE is a checkout of that release. tests/test_frozen_runs.py tests every `run-*` folder.
+RELEASE_SOURCE is a checkout of that release. tests/store/test_frozen_runs.py tests every `run-*` folder.
 Make a folder once for each release, and never change it afterwards.
 """
 

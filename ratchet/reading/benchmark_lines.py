@@ -1,0 +1,102 @@
+"""Finds the values in the lines that benchmark tools print, each under the path `benchmark.quantity`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import fmean
+
+from ratchet.reading.fields import Field, Step
+from ratchet.reading.printed import is_value
+from ratchet.reading.units import KNOWN_UNIT
+from ratchet.text import one_line
+
+_NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
+_AMOUNT = rf"{_NUMBER} +[^\s\d\]]+"
+_GO = re.compile(rf"^pkg: (\S+)$|^(Benchmark\S*)[ \t]+\d+((?:[ \t]+{_NUMBER} \S+)+)[ \t]*$", re.MULTILINE)
+_CRITERION = re.compile(
+    rf"^(\S.{{0,200}}?)\s+time: +\[{_AMOUNT} ({_AMOUNT}) {_AMOUNT}\](?:\n +\S.*)*", re.MULTILINE
+)
+_THROUGHPUT = re.compile(rf"thrpt: +\[{_AMOUNT} +({_AMOUNT}) +{_AMOUNT}\]")
+_HYPERFINE = re.compile(r"^Benchmark #?\d+: (.+)\n( +Time \(.*(?:\n +Range \(.*)?)", re.MULTILINE)
+_HYPERFINE_VALUES = {
+    ("mean", "Time (mean ± σ)", "Time (abs ≡)", "time"): r"Time \(.*?\): +",
+    ("user", "User"): "User: ",
+    ("system", "System"): "System: ",
+    ("min", "Range (min … max)"): r"Range \(.*?\): +",
+    ("max",): r"\w … +",
+}
+_CARGO = re.compile(r"^test (.{1,200}?) +\.\.\. bench: +([\d,.]+ \S+).*", re.MULTILINE)
+_BARE = re.compile(r"^[ \t]*+([^\W\d][^\s:=]{0,79})[ \t]++(\S.{0,40}?)[ \t]*$", re.MULTILINE)
+_MINUTES = re.compile(r"(\d{1,6})m(\d{1,2}\.\d+)s")
+
+
+def line_fields(text: str) -> list[Field]:
+    """Lists the values of `go test -bench`, criterion, hyperfine, `cargo bench`, and lines such as `real 0.3`."""
+    fields = list(_bare(text))
+    for sign, find in (
+        ("Benchmark", _go),
+        ("time: ", _criterion),
+        ("Time (", _hyperfine),
+        ("bench:", _cargo),
+    ):
+        if sign in text:
+            fields += find(text)
+    return fields
+
+
+def _field(found: re.Match[str], path: tuple[Step, ...], text: str, tool: str, *, main: bool) -> Field:
+    """Makes a field. The benchmark's name alone picks its `main` value."""
+    return Field(path, " ".join(text.split()), tool, found.span(), line=one_line(found[0], 120), by_row=main)
+
+
+def _go(text: str) -> Iterator[Field]:
+    """Reads Go's lines. The repeats that `-count` makes are averaged."""
+    package, lines = "", []
+    for found in _GO.finditer(text):
+        package = found[1] or package
+        if found[2]:
+            lines.append((package, found))
+    # The number of cores follows each name, and differs between machines and slots.
+    suffixes = {re.sub(r".*?(-\d+)?$", r"\1", found[2], count=1) for _, found in lines}
+    suffix = min(suffixes) if len(suffixes) == 1 else ""
+    several = len({package for package, _ in lines}) > 1
+    values: dict[tuple[Step, ...], list[float]] = defaultdict(list)
+    for package, found in lines:
+        name = (found[2].removesuffix(suffix), found[2])
+        for index, (number, unit) in enumerate(re.findall(r"(\S+) (\S+)", found[3])):
+            path = (((package,),) if several else ()) + (name, (unit,))
+            values[path].append(float(number))
+            yield _field(found, path, f"{fmean(values[path]):.12g} {unit}", "go", main=not index)
+
+
+def _criterion(text: str) -> Iterator[Field]:
+    """Reads criterion's best estimate, which stands between its two bounds."""
+    for found in _CRITERION.finditer(text):
+        yield _field(found, ((found[1],), ("time",)), found[2], "criterion", main=True)
+        if throughput := _THROUGHPUT.search(found[0]):
+            yield _field(found, ((found[1],), ("thrpt",)), throughput[1], "criterion", main=False)
+    for found in re.finditer(rf"(?m)^ *time: +\[{_AMOUNT} ({_AMOUNT}) {_AMOUNT}\]", text):
+        if not re.search(r"\S\s*\Z", text[max(0, found.start() - 2) : found.start()]):
+            yield _field(found, (("time",),), found[1], "criterion", main=False)
+
+
+def _hyperfine(text: str) -> Iterator[Field]:
+    for found in _HYPERFINE.finditer(text):
+        for names, before in _HYPERFINE_VALUES.items():
+            if value := re.search(rf"{before}({_NUMBER} \w+)", found[2]):
+                yield _field(found, ((found[1],), names), value[1], "hyperfine", main=names[0] == "mean")
+
+
+def _cargo(text: str) -> Iterator[Field]:
+    for found in _CARGO.finditer(text):
+        yield _field(found, ((found[1],), ("bench", "time")), found[2].replace(",", ""), "cargo", main=True)
+
+
+def _bare(text: str) -> Iterator[Field]:
+    """Reads lines that hold one name and one value. The shell's `time` writes 62.5 s as `1m2.500s`."""
+    for found in _BARE.finditer(text):
+        value = found[2]
+        if parts := _MINUTES.fullmatch(value):
+            value = f"{60 * int(parts[1]) + float(parts[2]):.12g} s"
+        if is_value(value) and not re.search(rf" (?!(?:{KNOWN_UNIT}|\w*/\w+)$)[^\W\d]", value):
+            yield Field(((found[1],),), value, "bare", found.span(), line=one_line(found[0], 120), weak=True)

@@ -1,0 +1,71 @@
+"""Finds values that are printed as `name: value` or `name=value`."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ratchet.reading.printed import VALUE, Reading, parse
+from ratchet.reading.units import KNOWN_UNIT
+from ratchet.text import one_line
+
+_NOT_BEFORE = (r"\w", r"\w[./@-]", r"\s--")  # best_loss, train/loss and --loss are not loss
+_ANY_PAIR = re.compile(
+    r"""(?:(?P<quote>["'])(?P<key>[^\W\d][^"'\n]{0,79})(?P=quote) ?:\s{0,80}"""
+    rf"|(?<![\w/@-])(?P<word>[^\W\d][\w./@-]{{0,79}}+)[ \t]{{0,80}}+(?P<sign>=|:[ \t])[ \t]{{0,80}})(?={VALUE})"
+)
+_WORDS_BEFORE = re.compile(
+    rf"(?:\d ?(?:{KNOWN_UNIT}|\w*/\w+) |(?<![\w/.-])(?![A-Z]{{2,}} )(?=[^\W\d_]))((?:[^\W\d_]++ )*)\Z"
+)
+_LONGEST_NAME = 3  # in words; more make a sentence
+_PROGRESS_BAR = re.compile(r"it/s|s/it|%\||\bETA\b|━━|\[=*>?\.*\]")
+
+
+@dataclass(frozen=True, slots=True)
+class KeyValue:
+    """Holds the text from a value on, and where it stands."""
+
+    text: str
+    at: int
+    line: str
+
+    @classmethod
+    def within(cls, output: str, start: int, text: str) -> "KeyValue":
+        before = output[max(0, start - 160) : start].rpartition("\n")[2]
+        return cls(text, start, before + output[start : start + 80].partition("\n")[0])
+
+    @property
+    def in_progress_bar(self) -> bool:
+        return _PROGRESS_BAR.search(self.line) is not None
+
+    def read(self, name: str) -> Reading:
+        return replace(parse(name, self.text), source=f"`{one_line(self.line, 240)}`")
+
+
+def pair_pattern(name: str) -> str:
+    """Makes a regular expression for `name: ` or `name=` that ends where the value begins.
+
+    The name comes first in it because `re` finds a literal start quickly.
+    """
+    forms = []
+    for spelling in dict.fromkeys((name, json.dumps(name)[1:-1], name.replace("/", r"\/"))):
+        key = re.escape(spelling)
+        alone = "".join(f"(?<!{before}{key})" for before in _NOT_BEFORE)
+        forms.append(
+            rf"""{key}(?:{alone}[ \t]{{0,200}}+[:=][ \t]{{0,200}}|(?<=["']{key})["'] ?:\s{{0,200}})"""
+        )
+    return f"(?:{'|'.join(forms)})(?={VALUE})"
+
+
+def all_pairs(text: str, start: int = 0) -> Iterator[tuple[str, KeyValue]]:
+    """Yields every name with its value, in order. `vocabulary size: 27` has a name of two words, and a
+    sentence that ends in a number has none.
+    """
+    for match in _ANY_PAIR.finditer(text, start):
+        name = match["key"] or match["word"]
+        if match["word"] and match["sign"] != "=" and name.isalpha() and text[match.start() - 1] == " ":
+            before = _WORDS_BEFORE.search(text[max(0, match.start() - 80) : match.start()])
+            name = (before[1] if before else "") + name
+            if len(name.split()) > _LONGEST_NAME:
+                continue
+        yield name, KeyValue.within(text, match.end(), text[match.end() : match.end("number") + 80])

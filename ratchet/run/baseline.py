@@ -1,0 +1,135 @@
+"""Gets a run ready for its first candidate: builds the slots, and measures what that candidate has to beat."""
+
+from collections.abc import Callable
+from statistics import fmean
+
+from ratchet import sandbox
+from ratchet.agents.tuner import Measuring, Survey, Tuner, exhausted_message
+from ratchet.cancel import Cancel
+from ratchet.errors import RatchetError, SetupError
+from ratchet.evaluation.slot import Slot
+from ratchet.experiment.agents import Agents
+from ratchet.judge import pairs
+from ratchet.records import Failure, Outcome, Purpose, Way
+from ratchet.repo.git import experiment_ref
+from ratchet.run.wiring import Runtime
+from ratchet.services.activity import Activity
+from ratchet.services.threads import in_parallel
+from ratchet.text import counted
+
+
+def build_pool(runtime: Runtime) -> None:
+    """Run the `setup` step if it is needed, and make the slots."""
+    with runtime.activities.start(0, runtime.control.stop, background=True) as activity:
+        activity.show("running `setup`" if runtime.settings.value.evaluate.setup else "preparing")
+        activity.retry(lambda: runtime.pool.build(runtime.settings.value, activity.cancel))
+
+
+def measure_baseline(runtime: Runtime, worked: Callable[[], None]) -> None:
+    """Measure the base until its noise is known, and finish experiment 0. `worked` is called once it has run."""
+    journal, base, now = runtime.journal, runtime.branch.base, runtime.control.stop_now
+
+    def repeat(activity: Activity, slot: Slot) -> None:
+        while needs_repeat(runtime, slot):
+            runtime.evaluator.measure_best(activity, slot, base, Purpose.BASELINE)
+
+    journal.update(0, outcome=Outcome.RUNNING, reason="")
+    measure_once_on_each_slot(runtime, now)
+    worked()
+    _on_each_slot(runtime, now, "measuring the baseline", repeat)
+    with runtime.activities.start(0, now, background=True) as activity:
+        runtime.evaluator.save_outputs(activity, runtime.scheduler.slots[0], 0)
+        for slot in runtime.scheduler.slots[1:]:
+            slot.discard_outputs()
+        ref = experiment_ref(journal.run.name, 0)
+        activity.retry(lambda: runtime.repository.write("update-ref", ref, base.commit.sha))
+    rows, noise = runtime.store.measurements(journal.run.name, Purpose.BASELINE), runtime.ledger.noise
+    values = [row.value for row in rows if row.value is not None]
+    journal.finish(
+        0,
+        Outcome.BASELINE,
+        f"{counted(len(values), 'measurement')}, {'all equal' if noise.exact else f'sd {noise.sd:.2g}'}",
+        value=values[0] if len(set(values)) == 1 else fmean(values),
+        seconds=sum(row.seconds for row in rows),
+    )
+
+
+def measure_once_on_each_slot(runtime: Runtime, cancel: Cancel) -> None:
+    """Check and measure the base on every slot. Raises RatchetError, with advice, if it fails."""
+
+    def measure(activity: Activity, slot: Slot) -> None:
+        found = runtime.evaluator.measure(activity, slot, runtime.branch.base, Purpose.BASELINE, checks=True)
+        if isinstance(found, Failure):
+            advice = sandbox.advice(found.log, slot.level) or "Mend it, commit, and run again."
+            end = f"\nIts log ends:\n{found.log}" if found.log.strip() else " It printed nothing."
+            raise RatchetError(f"The baseline fails: {found.reason.rstrip('.')}. {advice}{end}")
+
+    _on_each_slot(runtime, cancel, "measuring the baseline", measure)
+
+
+def needs_repeat(runtime: Runtime, slot: Slot) -> bool:
+    """Check whether the judge wants another value of the base on this slot."""
+    with runtime.ledger.evidence() as evidence:
+        return evidence.baseline_needs_more(runtime.branch.base.commit.tree, slot.name)
+
+
+def measure_best_again(runtime: Runtime) -> None:
+    """Measure the best on every slot, since the machine may have changed while the run was stopped."""
+
+    def measure(activity: Activity, slot: Slot) -> None:
+        runtime.evaluator.measure_best(activity, slot, runtime.branch.best, Purpose.RECHECK)
+
+    _on_each_slot(runtime, runtime.control.stop, "measuring the best again", measure)
+
+
+def calibrate_pairs(runtime: Runtime) -> None:
+    """Time the best against itself on every slot, until the noise of a pair is known well enough to start."""
+    evaluator, pairing, best = runtime.evaluator, runtime.evaluator.pairing, runtime.branch.best
+
+    def calibrate(activity: Activity, slot: Slot) -> None:
+        for count in range(2 * pairs.PRIOR_WEIGHT):
+            if not (way := pairing.uncalibrated(slot.name, best.commit.tree)):
+                return
+            in_turn, second = way is Way.IN_TURN, count % 2 == 1
+            evaluator.measure_pair(
+                activity, slot, best, best, Purpose.CALIBRATION, in_turn=in_turn, after_first=second
+            )
+
+    if pairing.uses_timing_pairs:
+        _on_each_slot(runtime, runtime.control.stop, "timing the best against itself", calibrate)
+    publish_pairing(runtime)
+
+
+def publish_pairing(runtime: Runtime) -> None:
+    """Store for `status` how times are compared now."""
+    for slot in runtime.scheduler.slots[:1]:
+        runtime.evaluator.pairing.publish(slot.name, runtime.branch.best.commit.tree)
+
+
+def survey_constants(runtime: Runtime, agents: Agents) -> Survey:
+    """Return what the tuner would change in the baseline, and what it leaves alone."""
+    with (
+        runtime.activities.start(0, runtime.control.stop_now, background=True) as activity,
+        agents.context(activity, runtime.branch.base).workspace() as workspace,
+    ):
+        return Tuner(Measuring.of(runtime.settings.value)).survey(workspace)
+
+
+def check_tuner_has_constants(runtime: Runtime, agents: Agents) -> None:
+    """Raise SetupError if the tuner would have nothing to change."""
+    if not (found := survey_constants(runtime, agents)).constants:
+        raise SetupError(exhausted_message(found))
+
+
+def _on_each_slot(
+    runtime: Runtime, cancel: Cancel, text: str, action: Callable[[Activity, Slot], None]
+) -> None:
+    """Do it on all slots at once. If it fails on one, the others are cancelled."""
+    cancel = Cancel(cancel)
+
+    def on(slot: Slot) -> None:
+        with runtime.activities.start(0, cancel, background=True) as activity:
+            activity.show(text)
+            action(activity, slot)
+
+    in_parallel(on, runtime.scheduler.slots, on_error=cancel.set)

@@ -1,0 +1,163 @@
+"""Measures a gain afresh, with values that no decision has seen."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import pairwise
+
+from ratchet.config import Settings
+from ratchet.errors import Cancelled, RatchetError, SetupError
+from ratchet.judge.fresh import LEAST_PAIRS, ClaimedGain, base_by_chain, least_pairs
+from ratchet.project import Project
+from ratchet.records import Outcome
+from ratchet.run.baseline import build_pool
+from ratchet.run.fresh_pairs import Effort, Unverified, compare_afresh
+from ratchet.run.options import changed_keys, stored_settings
+from ratchet.run.repo_lock import lock_repository
+from ratchet.run.wiring import Mode, Runtime, open_runtime, open_scratch_runtime
+from ratchet.services.listener import Listener
+from ratchet.store import Store
+from ratchet.store.rows import ExperimentRow, RunRow, VerificationRow
+
+_EACH_SECONDS = 20.0
+
+
+def reserve_for_verification(runtime: Runtime) -> None:
+    """Keep the time and the money that the verification at the end of the run needs, as the run stands now."""
+    runtime.budget.reserve_for_verification(2 * sum(_least_pairs(runtime).values()))
+
+
+def evaluations(settings: Settings) -> int:
+    """Return how many evaluations a run holds back for its verification, while it has no large gain."""
+    return 2 * LEAST_PAIRS * len(_splits(settings))
+
+
+def verify_gain(runtime: Runtime, *, each: bool = False, repeats: int | None = None) -> list[VerificationRow]:
+    """Compare the best with the base, and with `each`, every keep with the one before. Raises Unverified."""
+    branch, store, keeps = runtime.branch, runtime.store, runtime.store.keeps(runtime.journal.run)
+    found, splits_to_do = [], _least_pairs(runtime) if _has_gain(runtime) else {}
+    for split in list(splits_to_do):
+        effort = Effort(repeats=repeats, least=splits_to_do.pop(split))
+        runtime.budget.reserve_for_verification(2 * sum(splits_to_do.values()))
+        claim = _claim(runtime, keeps, split)
+        found.append(store.add(compare_afresh(runtime, branch.base, branch.best, split, claim, effort)))
+    steps = pairwise([branch.base, *(branch.load(row.id, row.commit) for row in keeps)] if each else [])
+    for (before, after), keep in zip(steps, keeps, strict=False):
+        claim, effort = _claim(runtime, [keep]), Effort(_EACH_SECONDS, repeats)
+        found.append(
+            store.add(compare_afresh(runtime, before, after, "validation", claim, effort).changed(each=True))
+        )
+    runtime.journal.warn("verify", None)
+    return found
+
+
+def _least_pairs(runtime: Runtime) -> dict[str, int]:
+    """Return the fewest pairs for each split. The waiting near misses count, since the run ends with their proof."""
+    run, store, noise = runtime.journal.run, runtime.store, runtime.ledger.noise
+    pairs = dict.fromkeys(_splits(runtime.settings.value), LEAST_PAIRS)
+    if noise.sd and not run.timing:
+        waiting = store.experiments_with_ids(run.name, run.near_misses if run.guess else ())
+        gain = sum(keep.gain or 0.0 for keep in store.bests(run)) + sum(row.gain or 0.0 for row in waiting)
+        pairs["validation"] = least_pairs(gain, noise)
+    return pairs
+
+
+def _has_gain(runtime: Runtime) -> bool:
+    """Check whether the best differs from the base. It does not if nothing was kept, or all of it was undone."""
+    return runtime.branch.best.commit.tree != runtime.branch.base.commit.tree
+
+
+def verify(
+    project: Project, name: str | None, each: bool, listener: Listener, repeats: int | None = None
+) -> tuple[RunRow, list[VerificationRow]]:
+    """Do what `ratchet verify` asks, and return the run and what was found."""
+    with Store(project.database) as store:
+        name = store.run(name).name
+    with lock_repository(project, "verify") as lock:
+        with Store(project.database) as store:
+            run, kept = store.run(name), store.experiments(name, Outcome.KEPT, last=1)
+        if not run.base:
+            raise SetupError(f"{run.name} is an imported log, which has no commits to measure.")
+        if not kept:
+            return run, []
+        settings = _settings(project, run, listener)
+        with open_runtime(lock, run, settings, listener, Mode()) as runtime, _with_slots(runtime):
+            try:
+                return run, verify_gain(runtime, each=each, repeats=repeats)
+            except Unverified as error:  # or `status` would go on showing an earlier success alone
+                runtime.journal.update_run(warnings=run.warnings | {"verify": str(error)})
+                raise
+
+
+def compare(
+    project: Project, run: RunRow, before: str, after: str, listener: Listener
+) -> list[VerificationRow]:
+    """Compare two commits that differ in editable files only, by the run's metric. Nothing is recorded."""
+    settings = _settings(project, run, listener)
+    with (
+        lock_repository(project, "apply") as lock,
+        open_scratch_runtime(lock, before, settings, listener) as runtime,
+        _with_slots(runtime),
+    ):
+        runtime.journal.update_run(
+            unit=run.unit,
+            units=run.units,
+            members=run.members,
+            reads_last=run.reads_last,
+            rewritten=run.rewritten,
+            prints_cpu=run.prints_cpu,
+        )
+        versions = runtime.branch.base, runtime.branch.load(1, after)
+        return [
+            compare_afresh(runtime, *versions, split, _claim(runtime, ()), Effort())
+            for split in _splits(settings)
+        ]
+
+
+@contextmanager
+def _with_slots(runtime: Runtime) -> Iterator[None]:
+    """Build the slots for a command that only verifies, and turn a Ctrl-C into its error message."""
+    try:
+        build_pool(runtime)
+        yield
+    except Cancelled as error:
+        raise RatchetError(
+            runtime.control.failure or "Stopped before the verification was complete."
+        ) from error
+    finally:
+        runtime.journal.show(None, "")
+
+
+def _splits(settings: Settings) -> tuple[str, ...]:
+    return ("validation", "holdout") if settings.evaluate.holdout else ("validation",)
+
+
+def _settings(project: Project, run: RunRow, listener: Listener) -> Settings:
+    """Return today's settings, or the run's own if today's no longer measure the same thing."""
+    try:
+        if not changed_keys(run, settings := project.settings()):
+            return settings
+    except SetupError:
+        pass
+    listener.say(f"Using the settings that {run.name} ran with, since today's differ.")
+    return stored_settings(run)
+
+
+def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow], split: str = "validation") -> ClaimedGain:
+    """Return what these keeps, which follow one another on the branch, have claimed."""
+    metric = runtime.settings.value.metric
+    claim = ClaimedGain(
+        metric.goal, runtime.ledger.noise, metric.looks_like_time or runtime.evaluator.pairing.timed
+    )
+    if not keeps:
+        return claim
+    last, steps = (
+        keeps[-1].value or 0.0,
+        [(row.value or 0.0, row.gain or 0.0, row.simplification) for row in keeps],
+    )
+    before = base_by_chain(metric.goal, last, steps)
+    gain = last - before if metric.goal == "maximize" else before - last
+    simpler = [keep.simplification for keep in keeps]
+    if any(simpler) and (all(simpler) or gain <= 0):
+        return replace(claim, tolerance=metric.simplify_within or 0.0)
+    return replace(claim, gain=gain, before=before) if split == "validation" else claim

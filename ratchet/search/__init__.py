@@ -1,0 +1,1 @@
+"""Where the search stands: the branch, and the promising changes on top of it."""

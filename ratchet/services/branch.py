@@ -1,0 +1,124 @@
+"""The straight line of keeps, and the git branch that follows it."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+from ratchet.errors import SetupError
+from ratchet.records import Outcome
+from ratchet.repo.git import Commit, GitError, Repository
+from ratchet.services.journal import Journal
+from ratchet.store import Store
+from ratchet.store.rows import ExperimentRow
+
+
+@dataclass(frozen=True)
+class Version:
+    """A commit, and the experiment that made it. The baseline is 0, and a guess has the id of its last near miss.
+
+    `Branch.best` stays one object until the next keep, so `is` tells whether a version is still the best.
+    """
+
+    experiment: int
+    commit: Commit
+
+
+class Branch:
+    """Knows the best version. The database says what is kept, and git's branch is moved to match it."""
+
+    def __init__(self, repository: Repository, store: Store, journal: Journal) -> None:
+        self._repository, self._store, self._journal = repository, store, journal
+        self._best_lock = threading.Lock()  # makes the best, the peak and the near misses change together
+        self._git_lock = threading.Lock()  # held while git's branch is moved
+        self.base = self.load(0, journal.run.base)
+        self._peak: tuple[int, str | None] = (0, journal.run.base)
+        self._loss_since_peak = 0.0  # what simplifications have lost, and later keeps have not won back
+        keeps = store.keeps(journal.run)
+        for row in keeps:
+            self._track_peak(row)
+        self.best = self.load(keeps[-1].id, keeps[-1].commit) if keeps else self.base
+
+    def load(self, experiment: int, sha: str | None) -> Version:
+        if not sha or not self._repository.resolve(sha):
+            raise SetupError(
+                f"Commit {sha} of the run {self._journal.run.name} is not in this repository. Use --new."
+            )
+        return Version(experiment, self._repository.load(sha))
+
+    def version_at(self, sha: str | None) -> Version:
+        """Return the version with this commit. If no experiment made it, as with some guesses, its id is 0."""
+        if sha == (best := self.best).commit.sha:
+            return best
+        keep = self._store.experiment_with_commit(self._journal.run.name, sha or "")
+        return self.load(keep.id if keep else 0, sha)
+
+    def value(self, version: Version) -> float:
+        """Return the value that was recorded for the base or a keep."""
+        row = self._store.experiment(self._journal.run.name, version.experiment)
+        assert row and row.value is not None, "it is not on the branch"
+        return row.value
+
+    def peak(self) -> Version:
+        """Return the version that simplifications are compared with, so that their small losses cannot add up.
+
+        It is the latest keep, or the base, that is no simplification and has won back what earlier ones lost.
+        """
+        with self._best_lock:
+            best, peak = self.best, self._peak
+        return best if peak[0] == best.experiment else self.load(*peak)
+
+    def best_and_near_misses(self) -> tuple[Version, list[int]]:
+        """Return the best, and the near misses that wait on top of it. A bundle's keep changes both at once."""
+        with self._best_lock:
+            return self.best, self._journal.run.near_misses
+
+    def keep(self, parent: Version, version: Version, reason: str, **fields: Any) -> ExperimentRow | None:
+        """Finish an experiment as kept, and make it the best. Returns None if `parent` is no longer the best."""
+        with self._best_lock:
+            if parent is not self.best:
+                return None
+            row = self._journal.finish(version.experiment, Outcome.KEPT, reason, **fields)
+            self.best = version
+            self._track_peak(row)
+        self.move_git_branch()
+        return row
+
+    def move_git_branch(self) -> None:
+        """Move git's branch to the best keep. If that would disturb the user, or fails, warn instead."""
+        with self._git_lock:
+            best = self.best.commit.sha
+            try:
+                trouble = self._move_to(best)
+            except GitError as error:
+                trouble = f"{self._journal.run.branch} could not be moved: {str(error).rstrip('.')}."
+            self._journal.warn("branch", trouble and f"{trouble} The keeps are safe; the best is {best[:7]}.")
+
+    def _move_to(self, best: str) -> str | None:
+        """Move git's branch, or say why it has to stay where it is."""
+        run = self._journal.run
+        ref = f"refs/heads/{run.branch}"
+        at, _, checkout = self._repository.text(
+            "for-each-ref", "--format=%(objectname) %(worktreepath)", ref
+        ).partition(" ")
+        if at != best:
+            if at and at != run.branch_at and not self._is_later_keep(at, best):
+                return f"Someone moved {run.branch}, so ratchet leaves it alone. Rename it to have it made again."
+            if checkout:
+                return f"{run.branch} is checked out, so it stays where it is until you switch away."
+            self._repository.write("update-ref", "-m", "ratchet", ref, best, at)
+        self._journal.update_run(branch_at=best, durable=False)
+        return None
+
+    def _is_later_keep(self, sha: str, best: str) -> bool:
+        """Check whether this commit is a keep after the one where ratchet last put the branch."""
+        since = self._journal.run.branch_at or self.base.commit.sha
+        return sha in self._repository.text("rev-list", f"{since}..{best}").split()
+
+    def _track_peak(self, row: ExperimentRow) -> None:
+        """Take in a new keep, and make it the peak if it fits the description in `peak`."""
+        gain = row.gain or 0.0
+        self._loss_since_peak = max(0.0, -gain if row.simplification else self._loss_since_peak - gain)
+        if row.undoes:  # the person has given up that gain
+            self._loss_since_peak = 0.0
+        if not row.simplification and not self._loss_since_peak:
+            self._peak = (row.id, row.commit)

@@ -1,0 +1,338 @@
+"""Makes a measurement or a pair of them: evaluates on a slot, waits out outages, and records the results."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+
+from ratchet.config import Settings
+from ratchet.errors import Blocked, Outage
+from ratchet.evaluation.slot import MAX_OUTAGE_WAITS, Job, Result, Slot, evaluate_and_pay
+from ratchet.records import Failure, Outcome, Purpose, Usage, Way
+from ratchet.services.activity import Activity
+from ratchet.services.branch import Version
+from ratchet.services.budget import Budget
+from ratchet.services.comparable import make_comparable
+from ratchet.services.control import Control
+from ratchet.services.current import Current
+from ratchet.services.journal import Journal
+from ratchet.services.ledger import Ledger
+from ratchet.services.pairing import Pairing
+from ratchet.services.pool import CurrentPool
+from ratchet.services.small_outputs import SmallOutputs
+from ratchet.store.rows import MeasurementRow
+
+_BEST_ALERT_AFTER_BACKOFFS = (
+    6  # a failing best needs a person once its waits add up to this many `guards.backoff`
+)
+_BEST_MAX_WAITS = 10  # after this many waits, it blocks the run
+# A candidate's code is new, so it may itself be the cause of an outage.
+_OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
+_SAVES_LOG_AND_OUTPUTS = (Purpose.BASELINE, *_OF_CANDIDATES)
+
+
+def new_seed() -> int:
+    return secrets.randbelow(2**31 - 1)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Holds the values of two versions that `measure_pair` ran on the same slot and seed, to time or verify them.
+
+    Only their ratio means anything if they ran together, since they shared a core.
+    """
+
+    before: float
+    after: float
+    way: Way
+    usage: tuple[Usage, Usage] | None = None  # of `before` and `after`, if they were watched
+
+
+@dataclass(frozen=True)
+class BrokenPair:
+    """Says which version of a pair has no value, and why."""
+
+    version: Version
+    failure: Failure
+    way: Way
+    seed: int | None = None  # None if an outage ended the pair
+    both_failed: bool = False  # only on a shared core, since a pair in turn ends at its first failure
+
+
+@dataclass
+class Evaluator:
+    """Evaluates versions on a slot that the caller holds, pays for that, and stores each measurement."""
+
+    settings: Current[Settings]
+    pool: CurrentPool
+    budget: Budget
+    journal: Journal
+    ledger: Ledger
+    control: Control
+    small_outputs: SmallOutputs
+    pairing: Pairing
+    self_reported_limits: tuple[
+        str, ...
+    ] = ()  # the names in `metric.limits` that the best's own code reported
+    baseline_file_modes: Mapping[str, int] = field(default_factory=dict)  # of what its `run` wrote, by path
+    metric_source: str = ""  # the line or the path that gave the metric, when the best was last measured
+
+    def measure(
+        self,
+        activity: Activity,
+        slot: Slot,
+        version: Version,
+        purpose: Purpose,
+        *,
+        checks: bool = False,
+        split: str = "validation",
+        seed: int | None = None,
+        may_cause_outage: bool = False,
+    ) -> float | Failure:
+        """Evaluate a version once, on `seed` or a fresh one, and return its value or why it has none.
+
+        Outages are waited out. For a candidate, or other code that `may_cause_outage` itself, Outage is raised after
+        a few in a row.
+        """
+        job = replace(
+            self._job(version, split, seed), checks=checks, hold_outputs=purpose in _SAVES_LOG_AND_OUTPUTS
+        )
+        if purpose is Purpose.BASELINE:
+            job = replace(job, prints_cpu=None)
+        epoch, (result,) = self._evaluate(
+            activity, slot, [job], may_cause_outage or purpose in _OF_CANDIDATES
+        )
+        result = self._record(slot, job, purpose, result, epoch)
+        if purpose in _SAVES_LOG_AND_OUTPUTS:
+            self._save_log_and_outputs(activity, version, result)
+        if result.value is None:
+            return _failure(result)
+        if purpose in (Purpose.BASELINE, Purpose.RECHECK):
+            self.self_reported_limits, self.baseline_file_modes = (
+                result.self_reported_limits,
+                result.file_modes or self.baseline_file_modes,
+            )
+            self.metric_source = result.source
+        return result.value
+
+    def measure_pair(
+        self,
+        activity: Activity,
+        slot: Slot,
+        before: Version,
+        after: Version,
+        purpose: Purpose,
+        *,
+        in_turn: bool = False,
+        after_first: bool = False,
+        split: str = "validation",
+    ) -> Pair | BrokenPair:
+        """Evaluate two versions on one slot and one fresh seed, and store both measurements.
+
+        They run together if both were seen to be fit for it, unless `in_turn` says that each must run alone.
+        Alternate `after_first` from pair to pair, so that a steady drift cancels out. Timing and verification
+        use this. The proof of any other metric does not: there the judge pairs single measurements by their seed.
+        """
+        way = self.pairing.choose(slot.name, before.commit.tree, after.commit.tree).way
+        way = Way.IN_TURN if in_turn else way
+        versions, first = (before, after), self._job(before, split)
+        jobs = (first, self._job(after, split, first.seed))
+        purposes = (Purpose.INCUMBENT if purpose is Purpose.CANDIDATE else purpose, purpose)
+        rounds = [[0, 1]] if way is Way.TOGETHER else [[1], [0]] if after_first else [[0], [1]]
+        results, conditions = dict[int, Result](), set[tuple[int, str]]()
+        for sides in rounds:
+            epoch, found = self._evaluate(
+                activity, slot, [jobs[at] for at in sides], purposes[sides[-1]] in _OF_CANDIDATES
+            )
+            conditions.add((epoch, slot.name))
+            for at, result in zip(sides, found, strict=True):
+                completes = bool(results) and len(conditions) == 1
+                results[at] = self._record(slot, jobs[at], purposes[at], result, epoch, way, completes)
+            for at in reversed(sides):
+                if results[at].value is None:
+                    if purposes[at] in _SAVES_LOG_AND_OUTPUTS and way is Way.IN_TURN:
+                        self._save_log_and_outputs(activity, versions[at], results[at])
+                    both = all(results[side].value is None for side in sides) and way is Way.TOGETHER
+                    return BrokenPair(versions[at], _failure(results[at]), way, first.seed, both)
+        if len(conditions) > 1:  # the settings changed between the two, or the slot moved to another machine
+            return self.measure_pair(
+                activity, slot, before, after, purpose, in_turn=True, after_first=after_first, split=split
+            )
+        old, new = results[0], results[1]
+        usage = (old.usage, new.usage) if old.usage and new.usage else None
+        return Pair(old.value or 0.0, new.value or 0.0, way, usage)
+
+    def complete_pair(self, activity: Activity, slot: Slot, best: Version, candidate: Version) -> Pair | None:
+        """Make a pair in turn out of the measurement of a candidate that the slot has just made, by adding the best's.
+
+        Returns None if that does not work out, so that a whole pair is needed.
+        """
+        latest = self.pairing.latest(slot.name)
+        if not latest or latest.tree != candidate.commit.tree or latest.value is None:
+            return None
+        job = self._job(best, latest.split, latest.seed)
+        epoch, (result,) = self._evaluate(activity, slot, [job], may_cause_outage=False)
+        alike = (epoch, slot.name) == (latest.epoch, latest.slot)
+        value = self._record(slot, job, Purpose.INCUMBENT, result, epoch, Way.IN_TURN, alike).value
+        return Pair(value, latest.value, Way.IN_TURN) if alike and value is not None else None
+
+    def measure_best(
+        self,
+        activity: Activity,
+        slot: Slot,
+        best: Version,
+        purpose: Purpose,
+        seed: int | None = None,
+        *,
+        checks: bool = False,
+    ) -> bool:
+        """Measure a version that has worked before, first on `seed`. Returns True if no step of it failed.
+
+        Outages are waited out, and so is a failure, which is taken for the machine's.
+        Raises Blocked if it goes on failing.
+        """
+        failures: list[Failure] = []
+
+        def attempt() -> None:
+            failure = self.measure(
+                activity, slot, best, purpose, checks=checks, seed=None if failures else seed
+            )
+            if isinstance(failure, Failure):
+                failures.append(failure)
+                raise Outage(
+                    f"the best so far fails too, so the machine or a service is at fault: {failure.reason}"
+                )
+
+        try:
+            activity.retry(attempt, max_waits=_BEST_MAX_WAITS, alert_after=_BEST_ALERT_AFTER_BACKOFFS)
+        except Outage as outage:
+            raise Blocked(
+                f"The best so far (experiment {best.experiment}) worked before, but has now failed {len(failures)} "
+                f"times in a row: {failures[-1].reason.rstrip('.')}. Mend what the steps need, which "
+                "`ratchet doctor` helps to find, and run again."
+            ) from outage
+        return not failures
+
+    def save_outputs(self, activity: Activity, slot: Slot, experiment: int) -> None:
+        """Replace the experiment's saved outputs by those of the candidate that this slot has measured last."""
+        activity.retry(lambda: slot.save_outputs(self.journal.folder.outputs(experiment)))
+
+    def _job(self, version: Version, split: str, seed: int | None = None) -> Job:
+        settings, files = self.settings.value, self.pool.value.layout.visible(version.commit)
+        seed = new_seed() if seed is None else seed
+        job = Job(settings, version.commit.tree, files, version.experiment, seed, split)
+        watch = self.pairing.timed and settings.evaluate.pairing != "in-turn"
+        run = self.journal.run
+        return replace(
+            job, watch=watch, prints_cpu=run.prints_cpu, units=run.units, use_last_if_ambiguous=run.reads_last
+        )
+
+    def _evaluate(
+        self, activity: Activity, slot: Slot, jobs: list[Job], may_cause_outage: bool
+    ) -> tuple[int, list[Result]]:
+        """Run one job, or two together, and wait out outages. Return the epoch in which they began, and the results."""
+        if activity.background:
+            activity.wait_while_paused()  # experiments are held back by the scheduler instead
+        found = activity.retry(
+            lambda: self._evaluate_once(activity, slot, jobs),
+            max_waits=MAX_OUTAGE_WAITS if may_cause_outage else None,
+        )
+        self.control.raise_if_folder_lost()
+        return found
+
+    def _evaluate_once(self, activity: Activity, slot: Slot, jobs: list[Job]) -> tuple[int, list[Result]]:
+        """Run the jobs with the settings now in force, and pay for them even if an outage cuts them short."""
+
+        def spend(usd: float) -> None:
+            self.budget.note_evaluation_cost(usd / len(jobs))
+            if usd:
+                self.journal.charge(activity.experiment, usd=usd)
+
+        activity.wait_until_clear(lambda: slot.obstacle(self.settings.value))
+        # Reserve the money before taking the timing lock. Agents use the same order, which avoids a deadlock.
+        with (
+            self.budget.reserve(self.budget.evaluation_usd * len(jobs), activity.cancel),
+            self.pool.value.timing_lock.take("measurement", activity.cancel),
+        ):
+            with self.ledger.evidence():  # new settings and their epoch come into force together
+                epoch, jobs = self.ledger.epoch, [replace(job, settings=self.settings.value) for job in jobs]
+            began = time.monotonic()
+            results = evaluate_and_pay(slot, jobs, activity.cancel, spend)
+        if all(result.value is not None for result in results):
+            self.budget.note_evaluation_cost(
+                max(result.usd for result in results), (time.monotonic() - began) / len(jobs)
+            )
+        return epoch, results
+
+    def _record(
+        self,
+        slot: Slot,
+        job: Job,
+        purpose: Purpose,
+        result: Result,
+        epoch: int,
+        way: Way | None = None,
+        completes_pair: bool = False,
+    ) -> Result:
+        """Store a result, and return it in the run's unit, or as a failure if it broke a rule.
+
+        With `completes_pair`, it is linked to the slot's previous measurement.
+        """
+        result = self._convert_unit_and_check_fixed_files(result, purpose)
+        if way is Way.TOGETHER and result.usage and (objection := self.pairing.objection(result.usage)):
+            result = replace(result, value=None, failure=Failure(Outcome.REJECTED, f"`run` {objection}"))
+        latest = self.pairing.latest(slot.name)
+        partner = latest.id if completes_pair and latest and latest.seed == job.seed else None
+        row = self._row(slot, job, purpose, result).changed(pairing=way, partner=partner)
+        self.pairing.take_in(self.ledger.record(row, epoch))
+        return result
+
+    def _save_log_and_outputs(self, activity: Activity, version: Version, result: Result) -> None:
+        """Make this evaluation's log, small outputs and numbers those of the version's experiment."""
+        activity.retry(lambda: self.journal.folder.write_log(version.experiment, result.log))
+        activity.retry(lambda: self.small_outputs.write(version.experiment, result.small_outputs))
+        self.journal.update(version.experiment, numbers=dict(result.numbers))
+
+    def _convert_unit_and_check_fixed_files(self, result: Result, purpose: Purpose) -> Result:
+        """Convert a result to the run's unit, and fail it if it changed a file outside `editable` as it ran.
+
+        Files that the baseline changes are allowed. For the baseline's own result, this stores which they are.
+        """
+        run = self.journal.run
+        if purpose is Purpose.BASELINE:
+            if result.value is not None:
+                self.journal.update_run(
+                    rewritten=sorted({*run.rewritten, *result.changed_fixed_files}),
+                    prints_cpu=result.prints_cpu,
+                )
+        elif files := [path for path in result.changed_fixed_files if path not in run.rewritten]:
+            reason = f"it changed {', '.join(files[:5])} as it ran, outside `editable`"
+            return replace(result, value=None, failure=Failure(Outcome.REJECTED, reason, final=True))
+        return make_comparable(
+            result, self.settings.value.metric, self.journal, from_known_code=purpose not in _OF_CANDIDATES
+        )
+
+    def _row(self, slot: Slot, job: Job, purpose: Purpose, result: Result) -> MeasurementRow:
+        failure = result.failure
+        return MeasurementRow(
+            run=self.journal.run.name,
+            experiment=job.experiment,
+            tree=job.tree,
+            purpose=purpose,
+            split=job.split,
+            slot=slot.name,
+            seed=job.seed,
+            value=result.value,
+            failure=failure.reason if failure else None,
+            crashed=failure is not None and failure.outcome is Outcome.CRASHED,
+            seconds=result.seconds,
+            numbers=dict(result.numbers),
+            curves=result.curves if purpose in _SAVES_LOG_AND_OUTPUTS else {},
+            members=dict(result.members),
+            usd=result.usd,
+            usage=asdict(result.usage) if result.usage else {},
+        )
+
+
+def _failure(result: Result) -> Failure:
+    return result.failure or Failure(Outcome.CRASHED, "no number was measured")

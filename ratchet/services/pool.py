@@ -1,0 +1,156 @@
+"""Builds the places where a run's code is evaluated and edited: its slots, and the agents' workspaces."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ratchet import sandbox
+from ratchet.cancel import Cancel
+from ratchet.config import Settings
+from ratchet.errors import SetupError
+from ratchet.evaluation.host import checkout_links, prepare
+from ratchet.evaluation.local import LocalSlot
+from ratchet.evaluation.sandboxed_copy import Mounts
+from ratchet.evaluation.slot import Slot
+from ratchet.project import Project
+from ratchet.repo.git import Commit, Repository
+from ratchet.repo.layout import Layout
+from ratchet.repo.private import PrivateGit
+from ratchet.services.scheduler import Scheduler
+from ratchet.services.timing_lock import TimingLock
+from ratchet.services.workspaces import Workspaces
+
+if TYPE_CHECKING:
+    from ratchet.evaluation.ray.slot import Cluster
+
+
+class SlotPool:
+    """The slots and workspaces that one set of settings asks for. Making it runs the `setup` step.
+
+    It also holds the layout, which says which files are editable, fixed or hidden.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        settings: Settings,
+        repository: Repository,
+        base: Commit,
+        setup: Path,
+        cancel: Cancel,
+    ) -> None:
+        level = sandbox.choose(settings.sandbox.level, settings.sandbox.require)
+        self.folder = project.work
+        self.repository = repository
+        self.layout = layout = Layout(project, settings, repository, base)
+        if not layout.editable(base):
+            raise SetupError(
+                f"`editable` matches no file of commit {base.sha[:7]}. Mend it, or commit the files."
+            )
+        mounts = self._mounts(project, settings, level, base)
+        self.host = prepare(
+            settings, layout.scope, layout.whole, layout.fixed, mounts, setup, repository, cancel
+        )
+        self.slots: Sequence[Slot]
+        if settings.evaluate.ray:
+            cluster = self._cluster(project, settings, base, setup)
+            cluster.open(cancel)
+            self.slots, beside_agents = cluster.slots, cluster.includes_this_machine
+        else:
+            self.slots, beside_agents = self._slots(settings), True
+        self.timing_lock = TimingLock(enforced=settings.is_timed and beside_agents)
+        private_git = PrivateGit(repository, project.work / "git")
+        self.workspaces = Workspaces(
+            self.folder, self.host, layout, repository, private_git, self.timing_lock
+        )
+
+    @property
+    def level(self) -> sandbox.Level:
+        """Return the weakest confinement of any slot."""
+        return max((slot.level for slot in self.slots), key=list(sandbox.Level).index)
+
+    def close(self) -> None:
+        self.workspaces.close()
+        for slot in self.slots:
+            slot.close()
+
+    def _mounts(self, project: Project, settings: Settings, level: sandbox.Level, base: Commit) -> Mounts:
+        project.cache.mkdir(exist_ok=True)
+        listed = self.repository.text("worktree", "list", "--porcelain").splitlines()
+        worktrees = [Path(line.removeprefix("worktree ")) for line in listed if line.startswith("worktree ")]
+        # uv and cargo look for a workspace in the folders above the copy, and fail on a file they may not read.
+        top = (self.layout.visible(base).keys() & self.layout.fixed.keys()) - set(settings.link)
+        readable = (project.root / name for name in top if "/" not in name)
+        return Mounts(
+            level,
+            checkout=project.root,
+            links=checkout_links(project.root, settings),
+            readable=tuple(path for path in readable if path.is_file() and not path.is_symlink()),
+            denied=(
+                project.runs,
+                self.repository.git_dir,
+                *(path for path in worktrees if path != project.root),
+            ),
+            cache=project.cache,
+        )
+
+    def _cluster(self, project: Project, settings: Settings, base: Commit, setup: Path) -> "Cluster":
+        from ratchet.evaluation.ray.slot import Cluster
+        from ratchet.evaluation.ray.worker import Assignment
+
+        layout, denied = self.layout, self.host.candidate.denied
+        files = (layout.whole, layout.fixed, layout.visible(base))
+        return Cluster(project, setup, Assignment(settings, project.root, denied, *files), self.repository)
+
+    def _slots(self, settings: Settings) -> list[Slot]:
+        gpus = {f"gpu{gpu}": str(gpu) for gpu in settings.evaluate.gpus}
+        names = list(gpus) or [str(number) for number in range(settings.evaluate.slots or 1)]
+        alone = bool(gpus) or len(names) == 1
+        return [
+            LocalSlot(
+                name, self.folder / f"slot-{name}", self.host, self.repository, gpus.get(name), alone=alone
+            )
+            for name in names
+        ]
+
+
+class CurrentPool:
+    """Holds the pool that is in use, and builds another when the settings ask for other slots."""
+
+    def __init__(
+        self, project: Project, repository: Repository, base: Commit, setup: Path, scheduler: Scheduler
+    ) -> None:
+        self._project, self._repository, self._base, self._setup = project, repository, base, setup
+        self._scheduler = scheduler
+        self._pool: SlotPool | None = None
+
+    @property
+    def value(self) -> SlotPool:
+        assert self._pool, "no pool has been built"
+        return self._pool
+
+    def build(self, settings: Settings, cancel: Cancel) -> None:
+        """Replace the pool, and give its slots to the scheduler. No slot or workspace may be in use."""
+        self.close()
+        self._pool = SlotPool(self._project, settings, self._repository, self._base, self._setup, cancel)
+        self._scheduler.set_slots(self._pool.slots)
+
+    def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            self._scheduler.set_slots(())
+            pool.close()
+
+
+def shape(settings: Settings) -> object:
+    """Return the settings that a pool is built from. When they change, it is built again."""
+    steps = settings.evaluate
+    return (
+        settings.link,
+        settings.sandbox.level,
+        settings.sandbox.require,
+        steps.slots,
+        steps.gpus,
+        steps.ray,
+        settings.is_timed,
+    )

@@ -1,0 +1,156 @@
+"""Checks the whole set-up before a night is spent on it. It records no run, and makes no branch or ref."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ratchet import sandbox
+from ratchet.agents.choice import Choice
+from ratchet.config import Settings
+from ratchet.errors import Cancelled, Exhausted, RatchetError, SetupError
+from ratchet.project import Project
+from ratchet.repo.git import Repository
+from ratchet.run import baseline, checkout, pitfalls, weaknesses
+from ratchet.run.options import RunOptions, check_frozen
+from ratchet.run.repo_lock import lock_repository
+from ratchet.run.wiring import Runtime, open_scratch_runtime
+from ratchet.services.budget import Limits
+from ratchet.setup import checks, edits, seed_patch, tunable
+from ratchet.setup.checks import Check
+from ratchet.setup.folder import Folder
+from ratchet.setup.screen import Screen
+from ratchet.store import Store
+from ratchet.store.rows import ExperimentRow, RunRow
+
+
+class Doctor:
+    """A check that fails leaves out only those that depend on it."""
+
+    def __init__(self, project: Project, agent: str | None, screen: Screen) -> None:
+        self._project, self._options = project, RunOptions(no_limit=True, agent=agent)
+        self._screen = screen
+        self._failed: list[Check] = []
+
+    def examine(self) -> list[Check]:
+        """Returns the checks that failed."""
+        with self._checking("git"), Repository(self._project.root) as repository:
+            head = repository.head()
+            if repository.resolve("refs/heads/ratchet"):
+                raise SetupError("A branch named `ratchet` leaves no room for `ratchet/<run>`. Rename it.")
+            self._say(Check("git", "ok", f"{repository.text('--version')}; HEAD is {head[:7]}."))
+            with self._checking("settings"):
+                settings = self._options.settings(self._project)
+                method = self._project.method(settings)
+                self._say(
+                    Check(
+                        "settings",
+                        "ok",
+                        f"{self._project.settings_file.name} and {settings.program} are valid.",
+                    )
+                )
+                self._left_out(repository, settings, head)
+                self._in_scratch(settings, method, head)
+        return self._failed
+
+    def _left_out(self, repository: Repository, settings: Settings, head: str) -> None:
+        run = _current_run(self._project)
+        for warning in checkout.left_out(self._project, settings, repository, (run and run.base) or head):
+            self._say(Check("checkout", "warning", warning))
+        try:
+            if run:
+                check_frozen(run, settings)
+        except SetupError as error:
+            self._say(Check("settings", "warning", str(error)))
+
+    def _in_scratch(self, settings: Settings, method: str, head: str) -> None:
+        choice = None
+        with self._checking("agent"):
+            choice = self._options.agent_for(settings)
+            self._say(Check("agent", "ok", choice.explanation))
+        with self._checking("sandbox"):
+            level = sandbox.choose(settings.sandbox.level, settings.sandbox.require)
+            if level is not sandbox.Level.NONE:
+                self._say(Check("sandbox", "ok", f"The steps run confined, by {level}."))
+            with (
+                self._checking("baseline"),
+                lock_repository(self._project, "doctor") as lock,
+                open_scratch_runtime(lock, head, settings, self._screen, waits_out_outages=False) as runtime,
+            ):
+                runtime.budget.set_limits(Limits(usd=settings.budget.usd))
+                self._try_steps(runtime)
+                if choice and not runtime.control.stop.is_set():
+                    for check in tunable.tuner_checks(runtime, choice, method):
+                        self._say(check)
+                    self._try_agent(runtime, choice, method)
+
+    def _try_steps(self, runtime: Runtime) -> None:
+        baseline.build_pool(runtime)
+        for check in checks.editable(runtime):
+            self._say(check)
+        self._warn(pitfalls.before_baseline(runtime))
+        with runtime.activities.start(0, runtime.control.stop, background=True) as activity:
+            self._say(checks.baseline_runs(runtime, activity))
+            self._warn(pitfalls.after_baseline(runtime))
+            self._say(checks.pairing(runtime) or checks.noise(runtime))
+            for check in _weaknesses(runtime):
+                self._say(check)
+            with self._checking("edits"):
+                for check in edits.check(runtime, activity):
+                    self._say(check)
+
+    def _try_agent(self, runtime: Runtime, choice: Choice, method: str) -> None:
+        runtime.journal.begin(ExperimentRow(run=runtime.journal.run.name, id=1))
+        with (
+            self._checking("agent"),
+            runtime.activities.start(1, runtime.control.stop, background=True) as activity,
+        ):
+            self._say(checks.agent_edits(runtime, activity, choice, method))
+            with self._checking("night"):
+                self._say(checks.night(runtime, runtime.journal.row(1)))
+
+    @contextmanager
+    def _checking(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except RatchetError as error:
+            self._say(Check(name, "failed", str(error), error.exit_code))
+        except Exhausted as error:
+            self._say(Check(name, "failed", str(error), SetupError.exit_code))
+        except Cancelled:
+            self._say(Check(name, "failed", "Stopped before the checks were complete.", 1))
+
+    def _warn(self, found: Iterator[tuple[str, str]]) -> None:
+        for name, warning in found:
+            self._say(Check(name, "warning", warning))
+
+    def _say(self, check: Check) -> None:
+        if check.verdict == "failed":
+            self._failed.append(check)
+        self._screen.show(check)
+
+
+def _current_run(project: Project) -> RunRow | None:
+    if not project.database.exists():
+        return None
+    with Store(project.database) as store:
+        return next((run for run in reversed(store.runs()) if run.base), None)
+
+
+def _weaknesses(runtime: Runtime) -> Iterator[Check]:
+    weaknesses.note(runtime)
+    found = dict(runtime.journal.run.weaknesses)
+    if ignored := found.pop("seed", None):
+        root, editable = runtime.project.root, runtime.pool.value.layout.editable(runtime.branch.base.commit)
+        folder = Folder.read(runtime.repository, root)
+        advice = list(seed_patch.in_configs(folder, editable, runtime.settings.value))
+        if seed_patch.patch(root, editable):
+            advice.append("`ratchet init --seed-patch | git apply` mends that.")
+        yield Check("seed", "warning", " ".join([ignored, *advice]))
+    else:
+        yield Check(
+            "seed", "ok", f"The steps name {weaknesses.SEED}, and the result differs from seed to seed."
+        )
+    if unconfined := found.pop("unconfined", None):
+        yield Check(
+            "sandbox", "warning", f'{unconfined} Install bubblewrap, and leave `sandbox.level` at "auto".'
+        )
+    yield from (Check("trust", "warning", text) for text in found.values())

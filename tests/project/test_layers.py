@@ -1,0 +1,81 @@
+"""Imports point downwards, as docs/architecture.md draws them."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[2] / "ratchet"
+SHARED = [path for path in PACKAGE.glob("[!_]*.py") if path.stem != "api"]
+LAYERS = (
+    ("cli",),
+    ("web",),
+    ("api",),
+    ("setup", "exchange"),
+    ("run",),
+    ("views",),
+    ("experiment",),
+    ("proof",),
+    ("search",),
+    ("services",),
+    ("team",),
+    ("agents", "gates"),
+    ("evaluation",),
+    ("reading",),
+    ("judge", "store", "repo", "sandbox"),
+    tuple(path.stem for path in SHARED),
+)
+DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
+
+
+def imported(*paths):
+    """The dotted names, those inside functions included."""
+    for path in paths:
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def parts(*paths):
+    return {name.split(".")[1] for name in imported(*paths) if name.startswith("ratchet.")}
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_package_imports_only_from_below(folder):
+    used = parts(*(PACKAGE / folder).rglob("*.py")) - {folder}
+    assert {name for name in used if DEPTH[name] <= DEPTH[folder]} == set()
+    if folder in ("agents", "team"):
+        assert not used & {"judge", "store"}
+
+
+def test_only_the_store_knows_how_rows_are_stored():
+    others = (path for path in PACKAGE.rglob("*.py") if "store" not in path.relative_to(PACKAGE).parts)
+    inside = ("sqlmodel", "sqlalchemy", "ratchet.store.tables")
+    assert [name for name in imported(*others) if name.startswith(inside)] == []
+
+
+def test_the_shared_files_import_no_package():
+    assert not parts(*SHARED) & {*FOLDERS, "api"}
+
+
+def test_the_api_imports_only_from_below():
+    assert {name for name in parts(PACKAGE / "api.py") if DEPTH[name] <= DEPTH["api"]} == set()
+
+
+def test_the_judge_imports_nothing_that_does_io():
+    outside = {name.split(".")[0] for name in imported(*(PACKAGE / "judge").glob("*.py"))} - {"ratchet"}
+    assert outside <= {
+        "collections",
+        "dataclasses",
+        "enum",
+        "functools",
+        "itertools",
+        "math",
+        "statistics",
+        "sys",
+    }
+    assert parts(*(PACKAGE / "judge").glob("*.py")) <= {"judge", "records"}
