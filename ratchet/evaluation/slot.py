@@ -33,9 +33,6 @@ class Job:
     prints_cpu: bool | None = None
     profile: bool = False  # whether to run `evaluate.profile`, whose output is then the whole log
     units: Mapping[str, str] = field(default_factory=dict)  # by name, the units that the limits are in
-    use_last_if_ambiguous: bool = (
-        False  # whether a name that several numbers have is read as the last of them
-    )
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,6 @@ class Result:
     source: str = ""  # the line or the path that the value came from
     members: Mapping[str, float] = field(default_factory=dict)  # of a suite, in `unit`
     units: Mapping[str, str] = field(default_factory=dict)  # of the numbers that have limits, as printed
-    ambiguity: str = ""  # why the metric's name fits several numbers, if the last of them was used
     numbers: Mapping[str, float] = field(default_factory=dict)  # all that were read, beside the metric
     curves: Curves = field(default_factory=dict)  # of what `run` and `score` printed
     seconds: float = 0.0  # of all steps together

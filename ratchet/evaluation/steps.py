@@ -70,7 +70,6 @@ class Evaluation:
         self._changed_fixed_files: set[str] = set()
         self._numbers: dict[str, float] = {}
         self._readings_with_limits: dict[str, Reading] = {}
-        self._ambiguity = ""
         self._self_reported_limits: tuple[str, ...] = ()
         self._output_tail = b""  # of the latest step
         self._curves: CurveReader | None = None  # once `run` has begun
@@ -98,7 +97,6 @@ class Evaluation:
             source=reading.source if reading else "",
             members=reading.members if reading else {},
             units={name: each.unit for name, each in self._readings_with_limits.items()},
-            ambiguity=self._ambiguity,
             numbers=self._numbers,
             curves=self._curves.curves() if self._curves else {},
             seconds=self._seconds,
@@ -160,7 +158,7 @@ class Evaluation:
         self._self_reported_limits = tuple(name for name in self._metric.limits if name not in sealed)
         try:
             name = self._metric.name
-            reading = Reading(built_in[name], "") if name in built_in else self._read(readers[-1], name)
+            reading = Reading(built_in[name], "") if name in built_in else readers[-1].read(name)
         except Unreadable as error:
             raise _CandidateFailed(Outcome.CRASHED, f"no usable {self._metric.name}: {error}") from error
         self._readings_with_limits |= {key: Reading(value) for key, value in built_in.items()} | {
@@ -180,20 +178,11 @@ class Evaluation:
             self._prints_cpu = any(_last_number(reader, CPU_SECONDS) is not None for reader in readers)
         return numbers if self._prints_cpu else numbers | {CPU_SECONDS: finished.cpu_seconds}
 
-    def _read(self, reader: MetricReader, name: str) -> Reading:
-        try:
-            return reader.read(name)
-        except Ambiguous as ambiguous:
-            if not (self._job.use_last_if_ambiguous and ambiguous.last):
-                raise
-            self._ambiguity = str(ambiguous)
-            return ambiguous.last.read(name)
-
     def _read_numbers_with_limits(self, reader: MetricReader) -> dict[str, Reading]:
         readings = {}
         for name in self._metric.limits:
             try:
-                readings[name] = self._read(reader, name)
+                readings[name] = reader.read(name)
             except Ambiguous as error:
                 raise _CandidateFailed(Outcome.REJECTED, f"{name} has a limit, but {error}") from error
             except Unreadable:

@@ -84,12 +84,7 @@ def _request(project: Project, request: lock.Request | None) -> bool:
         raise RatchetError(
             f"`ratchet {holder.command}` (process {holder.pid}) is running. Ctrl-C in its terminal ends it."
         )
-    try:
-        lock.leave_request(project.git_dir, request)
-    except FileNotFoundError as error:
-        raise RatchetError(
-            f"An older ratchet started this daemon. `kill {holder.pid}` stops it safely."
-        ) from error
+    lock.leave_request(project.git_dir, request)
     return True
 
 

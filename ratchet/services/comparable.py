@@ -24,16 +24,9 @@ def make_comparable(result: Result, metric: Metric, journal: Journal, *, from_kn
         return result
     with _FIRST:
         if from_known_code and not journal.run.units:
-            # A run from before units were converted keeps its unit, unless that was misread.
-            old = journal.run.unit
-            unit = old if old and convert(1, result.unit, old) is not None else result.unit
-            units = {**result.units, metric.name: unit}
-            journal.update_run(unit=unit, units=units, members=list(result.members))
+            units = {**result.units, metric.name: result.unit}
+            journal.update_run(unit=result.unit, units=units, members=list(result.members))
     run = journal.run
-    if from_known_code and result.ambiguity:
-        journal.warn(
-            "ambiguous", f"{result.ambiguity}, in a new run. This run goes on with the one printed last."
-        )
     if change := _change_of_members(run.members, list(result.members)):
         return _crashed(result, f"{metric.name} no longer measures the same things: {change}")
     value = convert(result.value, result.unit, run.unit)

@@ -223,9 +223,7 @@ class Evaluator:
         job = Job(settings, version.commit.tree, files, version.experiment, seed, split)
         watch = self.pairing.timed and settings.evaluate.pairing != "in-turn"
         run = self.journal.run
-        return replace(
-            job, watch=watch, prints_cpu=run.prints_cpu, units=run.units, use_last_if_ambiguous=run.reads_last
-        )
+        return replace(job, watch=watch, prints_cpu=run.prints_cpu, units=run.units)
 
     def _evaluate(
         self, activity: Activity, slot: Slot, jobs: list[Job], may_cause_outage: bool

@@ -2,8 +2,6 @@
 
 import json
 import random
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -79,16 +77,6 @@ def test_the_repeats_of_the_baseline_may_differ_in_unit(lab):
     score = 'if mkdir "$SHARED/once" 2>/dev/null; then echo "t: 1.02ms"; else echo "t: 980µs"; fi\n'
     lab.commit({"prepare/score.sh": score})
     assert 0.98 < lab.run(0)[0]["value"] < 1.02
-
-
-def test_a_run_from_before_goes_on_with_its_ambiguous_name_and_its_unread_unit(lab):
-    printing(lab, "loss: 5 Mbps", name="loss")
-    lab.run(0)
-    with closing(sqlite3.connect(lab.root / "runs/ratchet.db")) as database, database:
-        database.execute("UPDATE run SET reads_last = 1, unit = '', units = '{}'")
-    lab.script(write(OUT, '{"train": {"loss": "9 Mbps"}, "val": {"loss": "4 Mbps"}}'))
-    assert [(row["outcome"], row["value"]) for row in lab.run(1)] == [("baseline", 5), ("kept", 4)]
-    assert "`train.loss`, `val.loss`" in str(lab.status()["warnings"])
 
 
 def test_doctor_shows_where_the_number_came_from(lab):
