@@ -10,7 +10,7 @@ from ratchet.errors import Outage
 from ratchet.evaluation.sandboxed_copy import Mounts, Process, SandboxedCopy
 from ratchet.records import Outcome
 from ratchet.sandbox import CappedLog, Level
-from tests.evaluation.test_slots import Rig
+from tests.evaluation.rig import Rig
 from tests.lab import MODEL, wait
 from tests.small_disk import MB, fill_from_outside, free_mb, on_small_disk
 

@@ -6,7 +6,6 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -14,69 +13,15 @@ from ratchet.cancel import Cancel
 from ratchet.config import validate
 from ratchet.errors import Cancelled, Outage
 from ratchet.evaluation.ray.blobs import BATCH_BYTES, BlobCache, Sender
-from ratchet.evaluation.slot import Job
-from ratchet.project import Project
-from ratchet.records import REGULAR, Edit, File, Outcome
+from ratchet.records import REGULAR, Outcome
 from ratchet.repo.files import Entry
-from ratchet.repo.git import Repository
 from ratchet.sandbox import Level, watch
-from ratchet.services.pool import SlotPool
 from tests import cluster
+from tests.evaluation.rig import Rig, sleeper
 from tests.lab import MODEL, Lab, merged, wait
 
 SETUP = "mkdir made && cat answers/tracked answers/untracked > made/key && echo $$ $(uname -n) > made/public"
 FILES = {"answers/tracked": "4\n", ".gitignore": "answers/untracked\n", "playground/old.txt": "old\n"}
-
-
-class Rig:
-    """A pool on a lab's repository, without the daemon."""
-
-    def __init__(self, lab):
-        self.lab, self.project = lab, Project(lab.root)
-        self.project.make_runs()
-        self.project.database.touch()  # which marks the folder as ratchet's
-        with contextlib.ExitStack() as stack:
-            self.repository = stack.enter_context(Repository(lab.root))
-            self.base = self.repository.load(lab.git("rev-parse", "HEAD"))
-            settings, setup = self.project.settings(), self.project.folder("test").setup
-            self.pool = SlotPool(self.project, settings, self.repository, self.base, setup, Cancel())
-            stack.callback(self.pool.close)
-            self.close = stack.pop_all().close
-        self.slots = self.pool.slots
-
-    def job(self, files=None, *, sandbox=None, hold_outputs=False, **steps):
-        """`files` are written over the base's, and None deletes one. `steps` go into [evaluate]."""
-        change = tuple(
-            Edit(path, None, None if data is None else File(data, REGULAR))
-            for path, data in (files or {}).items()
-        )
-        commit = self.repository.commit(self.base, change, "test\n", "refs/test/latest")
-        settings = validate(merged(self.lab.table, {"evaluate": steps, "sandbox": sandbox or {}}), "test")
-        files = self.pool.layout.visible(commit)
-        return Job(settings, commit.tree, files, 7, 811, checks=True, hold_outputs=hold_outputs)
-
-    def evaluate(self, files=None, *, slot=0, **changes):
-        return self.slots[slot].evaluate(self.job(files, **changes), Cancel())
-
-    def said(self, command, **changes):
-        """What a command prints as the `run` step."""
-        result = self.evaluate(run=f"{command}\necho loss: 1", score=None, **changes)
-        assert result.value == 1, result
-        return result.log.splitlines()[:-1]
-
-
-def sleeper():
-    """A command that no other process has, and a function that finds those that run it."""
-    seconds = str(random.randrange(10**8, 10**9))
-
-    def find():
-        found = []
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError):
-                found += [int(pid)] * (Path("/proc", pid, "cmdline").read_text() == f"sleep\0{seconds}\0")
-        return found
-
-    return f"sleep {seconds}", find
 
 
 @pytest.fixture(scope="module", params=["ray" if cluster.inside() else "local"])

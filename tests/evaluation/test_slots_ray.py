@@ -15,7 +15,7 @@ from ratchet.errors import Outage, RatchetError, SetupError
 from ratchet.sandbox import Level
 from ratchet.store.tables import Event
 from tests import cluster
-from tests.evaluation.test_slots import Rig, sleeper
+from tests.evaluation.rig import Rig, sleeper
 from tests.lab import MODEL, Lab, wait
 
 __test__ = cluster.inside()

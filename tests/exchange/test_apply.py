@@ -2,24 +2,8 @@
 
 import pytest
 
-from tests.exchange.test_exchange_bundles import git
-from tests.exchange.test_exchange_logs import CLEAN, ratchet
+from tests.exchange.rig import BRANCH, CLEAN, applied, commit, git, ratchet, script
 from tests.records import Records
-
-BRANCH = "ratchet-applied/night"
-
-
-def script(lr=1, width=1, depth=1):
-    return f"LR = {lr}\nWIDTH = {width}\nDEPTH = {depth}\n"
-
-
-def commit(root, text):
-    (root / "train.py").write_bytes(text.encode())
-    git(root, "commit", "-qam", "Go on")
-
-
-def applied(root, branch=BRANCH):
-    return git(root, "show", f"{branch}:train.py") + "\n"
 
 
 @pytest.fixture

@@ -5,9 +5,7 @@ import random
 import pytest
 
 from ratchet.exchange.messages import WIDTH, subject
-from tests.exchange.test_apply import BRANCH, applied, commit, script
-from tests.exchange.test_exchange_bundles import git
-from tests.exchange.test_exchange_logs import ratchet
+from tests.exchange.rig import BRANCH, applied, commit, git, ratchet, script
 from tests.records import Records
 
 LONG = "Cache the compiled pattern in the lexer, because compiling it for each token " + "takes time " * 20

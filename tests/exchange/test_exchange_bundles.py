@@ -25,14 +25,8 @@ from ratchet.store.rows import (
     TurnRow,
 )
 from ratchet.store.tables import PARTS
-from tests.exchange.test_exchange_logs import CLEAN, ratchet
+from tests.exchange.rig import CLEAN, git, ratchet
 from tests.records import Records
-
-
-def git(root, *arguments):
-    settings = ("-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false")
-    done = subprocess.run(["git", *settings, *map(str, arguments)], cwd=root, check=True, capture_output=True)
-    return done.stdout.decode().strip()
 
 
 def rows(root, name):

@@ -4,15 +4,12 @@ import csv
 import io
 import json
 import os
-from contextlib import chdir
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ratchet.cli import main
 from ratchet.errors import SetupError
 from ratchet.exchange import table
 from ratchet.exchange.arrival import import_log
@@ -20,16 +17,9 @@ from ratchet.exchange.logs import Log, read_tables
 from ratchet.project import Project
 from ratchet.views.export import export
 from ratchet.views.log import read_log
+from tests.exchange.rig import CLEAN, ratchet
 from tests.records import Records
 
-CLEAN = """\
-commit	val_bpb	memory_gb	status	description
-baseline	1.500000	44.0	keep	baseline
-a1b2c3d	1.400000	43.9	keep	halve the batch, twice; naïve 试验
-b2c3d4e	1.450000	60.2	discard	add 5% warmup
-c3d4e5f	0.000000	0.0	crash	twice the width
-1234567	1.250000	60.2	keep	a longer cooldown
-"""
 ROWS = [line.split("\t") for line in CLEAN.splitlines()]
 READING = [
     (0, "baseline", 1.5, None, "baseline", {"memory_gb": 44.0}),
@@ -39,13 +29,6 @@ READING = [
     (4, "kept", 1.25, "1234567", "a longer cooldown", {"memory_gb": 60.2}),
 ]
 SEEDED = settings(derandomize=True, database=None, deadline=None)
-
-
-def ratchet(folder, *arguments, code=0, **options):
-    with chdir(folder):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
-    assert result.exit_code == code, result.output
-    return result
 
 
 def saved(rows, **dialect):

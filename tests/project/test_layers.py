@@ -1,9 +1,11 @@
 """Imports point downwards, as docs/architecture.md draws them."""
 
-import ast
+import re
 from pathlib import Path
 
 import pytest
+
+from tests.project.imports import imported
 
 PACKAGE = Path(__file__).parents[2] / "ratchet"
 SHARED = [path for path in PACKAGE.glob("[!_]*.py") if path.stem != "api"]
@@ -27,17 +29,6 @@ LAYERS = (
 )
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 FOLDERS = sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py"))
-
-
-def imported(*paths):
-    """The dotted names, those inside functions included."""
-    for path in paths:
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{path} has a relative import"
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def parts(*paths):
@@ -79,3 +70,15 @@ def test_the_judge_imports_nothing_that_does_io():
         "sys",
     }
     assert parts(*(PACKAGE / "judge").glob("*.py")) <= {"judge", "records"}
+
+
+def test_nothing_imports_a_test_file():
+    """What several test files need belongs in a support module, such as `rig.py` beside them."""
+    paths = (path for folder in ("tests", "benchmarks") for path in (PACKAGE.parent / folder).rglob("*.py"))
+    found = [
+        (path.name, name)
+        for path in paths
+        for name in imported(path)
+        if re.match(r"tests\.(.+\.)?test_", name)
+    ]
+    assert found == []

@@ -11,21 +11,9 @@ import pytest
 
 from tests.cases import EXTRA, WITH_EXTRA, Case, play, running, write
 from tests.lab import FILES, MODEL, SETTINGS, Lab
+from tests.repo.snapshots import snapshot
 
 AS_USER = ("-c", "user.name=t", "-c", "user.email=t@localhost")
-
-
-def snapshot(root):
-    """Every file of the checkout and of its `.git`, but for ratchet's folder, objects and refs."""
-    theirs = [
-        path
-        for path in root.rglob("*")
-        if not path.is_relative_to(root / "runs")
-        and not path.is_relative_to(root / ".git/objects")
-        and not (path.is_relative_to(root / ".git") and "ratchet" in str(path.relative_to(root)))
-        and not path.is_dir()
-    ]
-    return {path: (path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns) for path in theirs}
 
 
 def test_the_checkout_is_byte_for_byte_what_it_was(lab, monkeypatch):

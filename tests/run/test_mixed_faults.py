@@ -12,7 +12,7 @@ import pytest
 
 from ratchet.store.tables import Experiment
 from tests.lab import wait
-from tests.run.test_faults import MIXED, Witness
+from tests.run.witness import MIXED, Witness
 from tests.small_disk import fill_from_outside, on_small_disk
 
 

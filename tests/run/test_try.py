@@ -10,11 +10,8 @@ from ratchet.store.rows import QuestionRow
 from ratchet.store.tables import Allowance
 from tests.lab import MODEL
 from tests.records import Records
-from tests.repo.test_git_safety import snapshot
-
-
-def model(A=100, B=0, C=0, D=0, then=""):
-    return {MODEL: f"A={A}\nB={B}\nC={C}\nD={D}\n{then}"}
+from tests.repo.snapshots import snapshot
+from tests.run.rig import model
 
 
 def best(lab, path=MODEL):

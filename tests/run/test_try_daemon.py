@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from tests.lab import wait
-from tests.repo.test_git_safety import snapshot
-from tests.run.test_try import model
+from tests.repo.snapshots import snapshot
+from tests.run.rig import model
 
 # Each evaluation of an experiment waits while the test holds it, and so does each proposal from the third on.
 HOLD = 'touch "$SHARED/in-$RATCHET_EXPERIMENT"; while [ -e "$SHARED/hold-$RATCHET_EXPERIMENT" ]; do sleep 0.02; done'

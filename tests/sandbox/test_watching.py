@@ -11,7 +11,7 @@ import pytest
 
 from ratchet.cancel import Cancel
 from ratchet.sandbox import Level, Policy, Runner, watch
-from tests.evaluation.test_slots import Rig
+from tests.evaluation.rig import Rig
 from tests.lab import MODEL
 
 pytestmark = pytest.mark.skipif(not watch.possible(), reason="only Linux shows a command's threads")

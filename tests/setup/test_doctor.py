@@ -7,20 +7,11 @@ import pytest
 from ratchet.setup.checks import fitting
 from tests import model_server
 from tests.lab import FILES, MODEL, wait
+from tests.setup.rig import doctor
 
 RUN = "prepare/run.sh"
 # Noise that follows a fixed cycle, so that no test depends on luck. It also names the seed.
 CYCLE = ': $RATCHET_SEED; echo >> "$SHARED/count"; B=$(($(wc -l < "$SHARED/count") % 3))\n'
-
-
-def doctor(lab, *flags, code=0):
-    """The lines of each check, joined, by verdict and name."""
-    lab.last, found, key = lab.ratchet("doctor", *flags, code=code), {}, None
-    for line in lab.last.stdout.partition("\nNext:")[0].splitlines():
-        key = " ".join(line[:18].split()) or key
-        found[key] = f"{found.get(key, '')} {line[18:]}"
-    assert any(key.startswith("failed") for key in found) == bool(code)
-    return found
 
 
 def test_a_sound_set_up_passes_and_leaves_no_trace(lab, level):

@@ -9,7 +9,7 @@ import pytest
 from ratchet.run import compiled, pitfalls
 from ratchet.sandbox import Level, advice, policy
 from tests.lab import MODEL
-from tests.setup.test_doctor import doctor
+from tests.setup.rig import doctor
 
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="it needs cc")
 SOURCE = "playground/fast.c"

@@ -10,34 +10,10 @@ from pathlib import Path
 import pytest
 
 from ratchet.setup import seed_patch
-from tests.lab import Lab
+from tests.setup.rig import FLAGS, Bare
 
 ROOT = Path(__file__).parents[2]
-FLAGS = ("--editable", "model.sh", "--run", "sh measure.sh", "--metric", "loss", "--goal", "minimize")
 FILES = {"model.sh": "A=100\n", "measure.sh": ". ./model.sh\necho loss: $((A + $(cat data/offset)))\n"}
-
-
-class Bare(Lab):
-    """A repository that has not met ratchet."""
-
-    def configure(self):
-        pass
-
-    def settings(self):
-        return tomllib.loads((self.root / "ratchet.toml").read_text())
-
-    def contents(self):
-        """Of every file but git's and ratchet's records."""
-        paths = (path for path in self.root.rglob("*") if path.is_file())
-        return {
-            str(path.relative_to(self.root)): path.read_bytes()
-            for path in paths
-            if path.relative_to(self.root).parts[0] not in (".git", "runs")
-        }
-
-    def agent(self, command):
-        with (self.root / "ratchet.toml").open("a") as file:
-            file.write(f"\n[agent]\ncommand = '''{command}'''\n")
 
 
 @pytest.fixture

@@ -16,8 +16,7 @@ from ratchet.setup import draft
 from ratchet.setup.draft import without_compiler
 from ratchet.setup.kinds import KINDS
 from tests.lab import wait
-from tests.setup.test_init import FLAGS, Bare
-from tests.setup.test_init_karpathy import TWIN
+from tests.setup.rig import FLAGS, TWIN, Bare
 
 GOAL = ("--goal", "minimize")
 TIMED = ("--metric", "wall_seconds", *GOAL)

@@ -6,7 +6,7 @@ import pytest
 
 from ratchet.agents.tuner import Measuring, Tuner
 from ratchet.agents.tuner.names import Reason
-from tests.setup.test_doctor import doctor
+from tests.setup.rig import doctor
 from tests.workspaces import Workspace, settings
 
 
