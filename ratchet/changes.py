@@ -32,7 +32,7 @@ def diff(change: Change) -> str:
             f"a/{edit.path}" if edit.before else "/dev/null",
             f"b/{edit.path}" if edit.after else "/dev/null",
         )
-        if any("\0" in line for line in old + new):
+        if not all(decode(file.data).is_text for file in (edit.before, edit.after) if file):
             shown.append(f"Binary file {edit.path} differs")
             continue
         body = [line.rstrip("\r\n") for line in _unified_diff(old, new, *names)]
@@ -117,9 +117,10 @@ def merge(edit: Edit, other: File | None, *, overruling: bool = False) -> File |
         return edit.after
     if not (edit.before and edit.after and other):
         raise Conflict(edit.path)
-    base = lines(edit.before)
-    if any("\0" in line for line in base):
+    before, after, now = (decode(file.data) for file in (edit.before, edit.after, other))
+    if not all(each.is_text and each.encoding == before.encoding for each in (before, after, now)):
         raise Conflict(edit.path)
+    base = lines(edit.before)
     ours, theirs = set(_hunks(base, lines(edit.after))), set(_hunks(base, lines(other)))
     if overruling:
         theirs = {hunk for hunk in theirs if not any(_overlap(hunk, own) for own in ours)}
@@ -134,7 +135,8 @@ def merge(edit: Edit, other: File | None, *, overruling: bool = False) -> File |
         merged += new
         done, inserted_at = end, start if start == end else -1
     mode = other.mode if edit.after.mode == edit.before.mode else edit.after.mode
-    return File(decode(other.data).encode("".join(merged + base[done:])), mode)
+    marked = now if after.mark == before.mark else after
+    return File(marked.encode("".join(merged + base[done:])), mode)
 
 
 def _overlap(one: Hunk, other: Hunk) -> bool:

@@ -1,6 +1,6 @@
-"""Decodes text files in any common encoding, and makes text from models and logs safe to show."""
+"""Decodes text files in UTF-8, UTF-16 or UTF-32, and makes text from models and logs safe to show."""
 
-import codecs
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -9,18 +9,12 @@ from pathlib import Path
 
 from ratchet.errors import SetupError
 
-# UTF-32 LE comes first because its mark begins with that of UTF-16 LE.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_MARK = "\ufeff"
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\x1b[()][0-9A-B]")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SURROGATES = re.compile("[\ud800-\udfff]")
+_NOT_TEXT = re.compile("[\0\ud800-\udfff\ufffd]")
 
 
 @dataclass(frozen=True)
@@ -29,7 +23,8 @@ class Decoded:
 
     text: str
     encoding: str = "utf-8"
-    mark: bytes = b""
+    mark: str = ""  # the byte order mark, if the file has one
+    is_text: bool = True  # False for a binary or damaged file, which must not be written back
 
     @property
     def newline(self) -> str:
@@ -38,28 +33,28 @@ class Decoded:
 
     def encode(self, text: str) -> bytes:
         """Encode `text` with this file's encoding and byte order mark."""
-        return self.mark + text.encode(self.encoding, "surrogateescape")
+        return (self.mark + text).encode(self.encoding, "surrogateescape")
+
+
+def encoding_of(start: bytes) -> str:
+    """Name the encoding of data that starts with these bytes, with its byte order: "utf-8", "utf-16-le" and so on.
+
+    JSON's rule serves any text: a byte order mark decides, or else the zero bytes of the first character.
+    """
+    name = json.detect_encoding(start).removesuffix("-sig")
+    # Python's plain "utf-16" and "utf-32" would write a file back in this machine's byte order.
+    return name + ("-le" if start[0] == 0xFF else "-be") if name in ("utf-16", "utf-32") else name
 
 
 def decode(data: bytes) -> Decoded:
-    """Decode a file's bytes. This never fails or loses data: bytes that are not text become lone surrogates."""
-    mark, encoding = next(
-        ((m, e) for m, e in _BYTE_ORDER_MARKS if data.startswith(m)), (b"", _guess_encoding(data))
-    )
-    try:
-        return Decoded(data[len(mark) :].decode(encoding, "surrogateescape"), encoding, mark)
-    except UnicodeDecodeError:
-        return Decoded(data.decode("utf-8", "surrogateescape"))
+    """Decode a file's bytes. This never fails, and if the result `is_text`, it encodes to the same bytes again.
 
-
-def _guess_encoding(data: bytes) -> str:
-    """Guess the encoding of data that has no byte order mark, from where its zero bytes are."""
-    even, odd = data[0:2000:2], data[1:2000:2]
-    if odd.count(0) > len(odd) / 2 and even.count(0) <= len(even) / 20:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 and odd.count(0) <= len(odd) / 20:
-        return "utf-16-be"
-    return "utf-8"
+    Bytes that are not UTF-8, such as Latin-1's accents, are carried through as lone surrogates.
+    """
+    encoding = encoding_of(data)
+    text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace")
+    is_text = "\0" not in text and text.encode(encoding, "surrogateescape") == data
+    return Decoded(text.removeprefix(_MARK), encoding, _MARK if text.startswith(_MARK) else "", is_text)
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -71,8 +66,9 @@ def read_text(path: Path, limit: int) -> str:
         raise SetupError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > limit:
         raise SetupError(f"{path} is over the limit of {limit / 2**20:g} MB. Make it shorter.")
-    text = decode(data).text.replace("\r\n", "\n").replace("\r", "\n")
-    if bad := re.search("[\x00\ud800-\udfff]", text):
+    decoded = decode(data)
+    text = decoded.text.replace("\r\n", "\n").replace("\r", "\n")
+    if bad := (_SURROGATES if decoded.is_text else _NOT_TEXT).search(text):
         line = text.count("\n", 0, bad.start()) + 1
         raise SetupError(f"{path}, line {line}, is neither UTF-8 nor UTF-16 text. Save it as UTF-8.")
     return text

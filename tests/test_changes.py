@@ -60,6 +60,20 @@ def test_a_mode_and_an_insertion_are_carried_past_a_deletion():
     assert edit.after == File(file("bcdX").data, EXECUTABLE)
 
 
+def test_a_merge_keeps_bytes_that_are_not_utf_8_and_a_mark_that_one_side_added():
+    edit = Edit("f", File(b"a\n\xe9\r\nc"), File(b"\xef\xbb\xbfA\n\xe9\r\nc"))
+    assert changes.merge(edit, File(b"a\n\xe9\r\n\xff")) == File(b"\xef\xbb\xbfA\n\xe9\r\n\xff")
+
+
+@pytest.mark.parametrize(
+    "other", ["a\nb\nC\n".encode("utf-16") + b"x", b"a\nb\nC\n"], ids=["damaged", "UTF-8"]
+)
+def test_a_merge_that_would_change_other_bytes_conflicts(other):
+    edit = Edit("f", file("abc", ("utf-16", "\n")), file("Abc", ("utf-16", "\n")))
+    with pytest.raises(changes.Conflict):
+        changes.merge(edit, File(other))
+
+
 LINES = st.lists(st.sampled_from("abcde"), max_size=30)
 TABLES = {
     "distinct": lambda draw, n: n,

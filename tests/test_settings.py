@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ratchet.config import Settings, validate
 from ratchet.errors import SetupError
 from ratchet.project import TEXT_LIMIT, Project
-from ratchet.text import decode, parse_duration
+from ratchet.text import Decoded, decode, parse_duration
 from tests.lab import SETTINGS, merged
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -66,9 +66,10 @@ def test_a_wrong_setting_is_named(change, words):
         (b"x = 0,5", "with a point"),
         (b"x = 10m", "need quotes"),
         ("# größe".encode("cp1252"), "line 1, is neither UTF-8"),
+        ("#\n# cut".encode("utf-16")[:-1], "line 2, is neither UTF-8"),
         (b"#" * (TEXT_LIMIT + 1), "over the limit of 1 MB"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, content, words):
     (tmp_path / "ratchet.toml").write_bytes(content)
@@ -113,6 +114,18 @@ def test_durations_add_up(hours, minutes, seconds):
 
 @seeded
 @given(st.binary(max_size=40))
-def test_any_bytes_come_back_as_they_were(data):
+def test_any_text_comes_back_as_it_was(data):
     decoded = decode(data)
-    assert decoded.encode(decoded.text) == data
+    assert decoded.encode(decoded.text) == data or not decoded.is_text
+
+
+@seeded
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"), max_size=5))
+def test_a_short_file_of_utf_8_is_never_misread(text):
+    assert decode(text.encode()) == Decoded(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_file_keeps_its_byte_order_and_its_mark(mark, encoding):
+    assert decode(f"{mark}a = 大\r\n".encode(encoding)) == Decoded("a = 大\r\n", encoding, mark)

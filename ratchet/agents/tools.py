@@ -264,7 +264,7 @@ def _read(target: Path, path: str) -> Decoded:
     if target.stat().st_size > FILE_BYTES or not target.is_file():
         raise _Refusal(f"{path} is not a file of at most {FILE_BYTES // 2**20} MB.")
     file = decode(target.read_bytes())
-    if "\0" in file.text:
+    if not file.is_text:
         raise _Refusal(f"{path} is not text.")
     return file
 

@@ -12,7 +12,7 @@ from ratchet.reading.documents import SKIPPED
 from ratchet.reading.key_values import KeyValue, pair_pattern
 from ratchet.reading.passage import Ambiguous, Passage
 from ratchet.reading.printed import VALUE, Reading, Unreadable, literals
-from ratchet.text import decode, one_line, plain
+from ratchet.text import encoding_of, one_line, plain
 
 __all__ = ["Ambiguous", "MetricReader", "Reading", "Unreadable"]
 
@@ -98,8 +98,8 @@ class MetricReader:
             self._append(chunk)
         else:
             self._head += chunk
-            if len(self._head) >= _OVERLAP:
-                self._detect_encoding()
+            if len(self._head) >= len(codecs.BOM_UTF32):
+                self._start_decoding()
 
     def read(self, name: str) -> Reading:
         """Returns the last value printed for the name, or raises Unreadable. Call it after the last `feed`."""
@@ -143,7 +143,7 @@ class MetricReader:
     @cached_property
     def tail(self) -> Passage:
         """Ends the searches, and returns the end of the output."""
-        self._detect_encoding()
+        self._start_decoding()
         self._block += _PADDING
         for search in self._searches.values():
             search.search(self._block)
@@ -166,10 +166,11 @@ class MetricReader:
             )
         return passage.read(name, pair)
 
-    def _detect_encoding(self) -> None:
+    def _start_decoding(self) -> None:
         if self._head is not None:
             head, self._head = bytes(self._head), None
-            self._decoder = _wide_decoder(head[:_OVERLAP])
+            if (encoding := encoding_of(head)) != "utf-8":  # which is searched as it comes
+                self._decoder = codecs.getincrementaldecoder(encoding)("replace")
             head = self._decoder.decode(head).encode() if self._decoder else head
             self._block += head.removeprefix(codecs.BOM_UTF8)
             self._make_room()
@@ -234,15 +235,6 @@ def _captured(text: str, start: int, end: int) -> str:
 
 def _is_bare_number(text: str) -> bool:
     return re.fullmatch(rf"{VALUE}[.\"')\]]* ?(?:%|[^\W\d]{{1,3}})?", text) is not None
-
-
-def _wide_decoder(head: bytes) -> codecs.IncrementalDecoder | None:
-    """Returns a decoder if the output is UTF-16 or UTF-32. Binary output may start with their marks too."""
-    encoding = decode(head[:64]).encoding
-    text = head.decode(encoding, "replace")
-    if encoding == "utf-8" or 4 * len(re.findall("[ -~\r\n]", text)) < len(text):
-        return None
-    return codecs.getincrementaldecoder(encoding)("replace")
 
 
 def _explain_missing(name: str, printed: list[str]) -> str:

@@ -137,7 +137,7 @@ def test_files_as_people_save_them(text, encoding):
 
 @pytest.mark.parametrize("junk", [b"\xff\xfe", b"\xff\xfe\0\0", b"\0" * 9000, b"\x1b[2K" * 9000], ids=len)
 def test_bytes_that_are_not_text(junk):
-    assert fed(junk + b"loss: 0.5" + junk).read("loss").value == 0.5
+    assert fed(b"start\n" + junk + b"loss: 0.5" + junk).read("loss").value == 0.5
 
 
 @pytest.mark.parametrize(

@@ -181,11 +181,12 @@ def _read(root: Path, paths: Iterable[str]) -> dict[str, str]:
     wanted = filter(_is_wanted, paths)
     first = sorted(wanted, key=lambda path: (not _LIKELY_FILES.search(path), path.count("/"), path))
     files = ((path, root / path) for path in first[:MAX_FILES])
-    return {
-        path: decode(file.read_bytes()).text
+    decoded = {
+        path: decode(file.read_bytes())
         for path, file in files
         if not file.is_symlink() and file.is_file() and file.stat().st_size <= MAX_BYTES
     }
+    return {path: file.text for path, file in decoded.items() if file.is_text}
 
 
 _latest_uses: dict[tuple[int, Measuring], dict[str, list[Use]]] = {}
