@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -49,6 +50,11 @@ def wait(condition, seconds=60):
             return found
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02 + min(4 * (time.thread_time() - began), 0.4))  # asking must not starve the daemon
+
+
+def let_children_hear_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and its children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Lab:

@@ -6,7 +6,11 @@ import tomllib
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import pytest
+
 from tests.project.imports import imported
+
+pytestmark = pytest.mark.xdist_group("imports")  # one worker parses the source, once
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

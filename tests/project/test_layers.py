@@ -7,6 +7,8 @@ import pytest
 
 from tests.project.imports import imported
 
+pytestmark = pytest.mark.xdist_group("imports")  # one worker parses the source, once
+
 PACKAGE = Path(__file__).parents[2] / "ratchet"
 SHARED = [path for path in PACKAGE.glob("[!_]*.py") if path.stem != "api"]
 LAYERS = (

@@ -84,7 +84,8 @@ def case(request):
     """Lets a test be parametrised over `case` without naming it."""
 
 
-@pytest.mark.parametrize("case", [1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 7))])
+@pytest.mark.long
+@pytest.mark.parametrize("case", range(1, 7))
 @partial(on_small_disk, inodes=30_000)  # its own hundred experiments would use up 3,000
 def test_nothing_finished_is_lost_or_changed_and_the_run_finishes(lab, seed):
     lab.configure(evaluate={"slots": 3, "lookahead": None}, guards={"idle_experiments": 100})

@@ -119,6 +119,7 @@ def test_the_score_is_bits_and_a_sum_over_one_gains_nothing(lm, tmp_path):
     assert bits(lm, tmp_path, "holdout") == 2
 
 
+@pytest.mark.xdist_group("speed")  # one worker runs the slow baseline, once
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
@@ -170,6 +171,7 @@ def speed(tmp_path_factory):
     return steps, sealed, json.loads((root / "answers.json").read_text())
 
 
+@pytest.mark.xdist_group("speed")  # one worker runs the slow baseline, once
 @pytest.mark.parametrize(
     ("spoil", "seed", "cause"),
     [

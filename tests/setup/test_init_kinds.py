@@ -15,7 +15,7 @@ from ratchet import sandbox
 from ratchet.setup import draft
 from ratchet.setup.draft import without_compiler
 from ratchet.setup.kinds import KINDS
-from tests.lab import wait
+from tests.lab import let_children_hear_ctrl_c, wait
 from tests.setup.rig import FLAGS, TWIN, Bare
 
 GOAL = ("--goal", "minimize")
@@ -471,6 +471,7 @@ def test_tests_inside_a_package_are_not_guessed_to_be_editable(tmp_path):
 def test_ctrl_c_skips_the_rehearsal_and_ends_its_command(tmp_path, monkeypatch):
     monkeypatch.setenv("RATCHET_TEST_LAB", str(tmp_path))
     project = Bare(tmp_path, {"model.sh": "", "measure.sh": "sleep 600"})
+    let_children_hear_ctrl_c()
     process = project.start("init", *FLAGS)
     wait(lambda: b"sleep\x00600" in b"".join(map(command_line, project.processes())), 300)
     process.send_signal(signal.SIGINT)

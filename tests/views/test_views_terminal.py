@@ -14,6 +14,7 @@ import pytest
 from ratchet.store import Store
 from ratchet.store.rows import QuestionRow
 from ratchet.views import wording
+from tests.lab import let_children_hear_ctrl_c
 from tests.records import HOSTILE, data, fits, night, ratchet, started
 
 
@@ -53,6 +54,7 @@ def test_watch_follows_the_run_until_ctrl_c(tmp_path):
     project = started(tmp_path, why="the first reason").save()
     ours, theirs = pty.openpty()
     command, env = [sys.executable, "-m", "ratchet", "status", "--watch"], os.environ | {"TERM": "xterm"}
+    let_children_hear_ctrl_c()
     watcher = subprocess.Popen(command, cwd=tmp_path, stdout=theirs, stderr=theirs, env=env)
 
     def await_text(text):

@@ -267,6 +267,7 @@ def test_it_follows_a_valley_that_no_single_move_descends(propose):
     assert loss(**best) < 1.2 < 2 < loss(1, 1)
 
 
+@pytest.mark.long
 def test_it_does_not_spend_a_noisy_night_on_tiny_moves_around_a_lucky_result():
     # On this night a result at a small batch is two sds too good, and tiny moves from it end at a loss of 0.63.
     assert real_nights.play("digits", "proven", 1007, daemon=False) < 0.48
