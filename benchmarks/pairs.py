@@ -5,8 +5,8 @@
 The tasks and their pass conditions, which were fixed before the judge was tuned:
 
 cpu      Python does 0.2 s of arithmetic. A night has 10 gains of 3% and 40 no-ops, in a seeded order.
-         At least 90% of the gains are kept; at most 1 of 100 no-ops is kept, and at most 1 of 5 rides along in a
-         bundle; the median experiment measures for at most 10 s; every headline is within 2 points of the truth.
+         At least 90% of the gains are kept; at most 1 of 100 no-ops is on the branch;
+         the median experiment measures for at most 10 s; every headline is within 2 points of the truth.
 habits   On the same task, a candidate that sleeps in place of working and is slower is never kept, and one that
          uses two cores is always kept.
 library  sqlparse, with six speed-ups of 2 to 8%. Every night keeps at least five.
@@ -28,7 +28,7 @@ from statistics import fmean, median, stdev
 
 from benchmarks import sqlparse_speedups as library
 from benchmarks.nights import spend
-from ratchet.judge.fresh import base_by_chain
+from ratchet.judge.gains import base_by_chain
 from ratchet.store.tables import Measurement
 from tests.lab import Lab
 
@@ -88,24 +88,18 @@ def night(files, run, edits):
         lab = Lab(Path(folder), files | {"program.md": "Be quick.\n"}, settings | {"evaluate": {"run": run}})
         cases = "".join(
             f"{n}) {edit}; echo {shlex.quote(f'Hypothesis: {title}')};;\n"
-            for n, (title, edit) in enumerate(edits.items())
+            for n, (title, edit) in enumerate(edits.items(), 1)
         )
-        # It counts its own turns, since bundles take experiment numbers too.
-        turn = f"n=$(ls {lab.shared} | wc -l); touch {lab.shared}/$n"
-        lab.configure(agent={"command": f"{turn}; case $n in\n{cases}esac", "writable": [str(lab.shared)]})
+        lab.configure(agent={"command": f"case $RATCHET_EXPERIMENT in\n{cases}esac"})
         try:
-            while left := len(edits) - len(os.listdir(lab.shared)):
-                spend(lab, left)
+            spend(lab, len(edits))
             yield lab
         finally:
             lab.close()
 
 
 def fates(log):
-    """Map each hypothesis to "kept", to "bundled" if it was kept as part of a bundle, or to its outcome."""
-    bundled = {part for row in log if row["outcome"] == "kept" for part in row["parts"]}
-    own = [row for row in log[1:] if not row["parts"]]
-    return {row["hypothesis"]: "bundled" if row["id"] in bundled else row["outcome"] for row in own}
+    return {row["hypothesis"]: row["outcome"] for row in log[1:]}
 
 
 def headlines(lab):
@@ -124,7 +118,7 @@ def report(passed, text):
 
 
 def cpu(nights, seed):
-    program, gains, no_ops, seconds, errors, false_bundles = work_file(), [], [], [], [], 0
+    program, gains, no_ops, seconds, errors = work_file(), [], [], [], []
     for index in range(nights):
         kinds = ["gain"] * GAINS + ["no-op"] * NO_OPS
         random.Random(seed + index).shuffle(kinds)
@@ -134,13 +128,11 @@ def cpu(nights, seed):
         }
         with night({WORK: program}, f"{PYTHON} {WORK}", edits) as lab:
             log, found, timing = lab.log(), headlines(lab), lab.status()["pairing"]
-            rows = lab.rows(Measurement, Measurement.purpose.in_(["candidate", "incumbent"]))
+            rows = lab.rows(Measurement, Measurement.purpose.in_(["candidate", "proof", "incumbent"]))
         cpu_time = sum(row.usage.get("cpu_seconds", 0) for row in rows) / (len(log) - 1)
         fate = fates(log)
-        gains += (kept := [fate[title] in ("kept", "bundled") for title in edits if "gain" in title])
+        gains += (kept := [fate[title] == "kept" for title in edits if "gain" in title])
         no_ops += [fate[title] for title in edits if "no-op" in title]
-        bundles = [row["parts"] for row in log if row["parts"] and row["outcome"] == "kept"]
-        false_bundles += sum(all("no-op" in log[part]["hypothesis"] for part in parts) for parts in bundles)
         seconds += [row["seconds"] for row in log[1:]]
         truth = 1 - (1 - GAIN) ** sum(kept)
         errors += [100 * abs(headline - truth) for headline in found]
@@ -151,11 +143,10 @@ def cpu(nights, seed):
             f"load {os.getloadavg()[1]:.1f}",
             flush=True,
         )
-    lucky, riding = no_ops.count("kept") + false_bundles, no_ops.count("bundled")
+    lucky = no_ops.count("kept")
     return [
         report(fmean(gains) >= 0.9, f"gains of 3% kept: {sum(gains)} of {len(gains)}"),
         report(lucky <= len(no_ops) / 100, f"no-ops kept: {lucky} of {len(no_ops)}"),
-        report(riding <= len(no_ops) / 5, f"no-ops riding along: {riding} of {len(no_ops)}"),
         report(median(seconds) <= 10, f"median time of an experiment: {median(seconds):.1f} s"),
         report(max(errors) <= 2, f"largest error of a headline: {max(errors):.1f} points"),
     ]
@@ -170,7 +161,7 @@ def habits(nights, seed):
             found.append(fates(log := lab.log()))
         for row in log[1:]:
             print(f"       {row['hypothesis']}: {row['outcome']}, {row['reason']}", flush=True)
-    kept = {title: sum(fate[title] in ("kept", "bundled") for fate in found) for title in ends}
+    kept = {title: sum(fate[title] == "kept" for fate in found) for title in ends}
     wanted = {"sleeps": 0, "naps": 0, "two cores": nights}
     return [
         report(kept[title] == wanted[title], f"{title}: kept in {kept[title]} of {nights} nights")
@@ -216,7 +207,7 @@ def real_library(nights, seed):
         for index in range(nights):
             with night(versions[0], f"{PYTHON} bench.py", edits) as lab:
                 log, found = lab.log(), headlines(lab)
-            kept.append(sum(fate in ("kept", "bundled") for fate in fates(log).values()))
+            kept.append(sum(fate == "kept" for fate in fates(log).values()))
             print(
                 f"       night {index + 1}: {kept[-1]} kept; chain {found[0]:.1%}, verified {found[1]:.1%}; median "
                 f"{median(row['seconds'] for row in log[1:]):.0f} s; load {os.getloadavg()[1]:.1f}",

@@ -5,7 +5,7 @@
 Each night has 100 evaluations. For ratchet these include the baseline, every proof, and the verification.
 The score is the true result of the branch's best on fresh seeds. With --daemon ratchet's nights are real runs
 with default settings, in which an evaluation costs a cent and the budget is a dollar. Otherwise the tuner and the
-judge are driven in this process, which is several times quicker.
+prover are driven in this process, which is several times quicker.
 
 Exits 1 if the default is worse than greedy on a task by two standard errors, or is not ahead of TPE over all.
 """
@@ -19,19 +19,17 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 from benchmarks import training_tasks, tuner
+from benchmarks.simulation import Ids, Machine, Night, ids_of
 from benchmarks.training_tasks import TASKS, TrainingTask, Values, read_values
 from ratchet.agents.base import Task
 from ratchet.agents.tuner import Tuner
-from ratchet.judge import Action, Evidence, ProofSchedule, Rule, Verdict
-from ratchet.judge.fresh import least_pairs
-from ratchet.judge.rule import MAX_PAIRS
 from ratchet.records import Brief, ExperimentSummary, Outcome
 from ratchet.store.tables import Measurement
 from tests.lab import Lab
@@ -40,100 +38,41 @@ EVALUATIONS = 100
 SEARCHES = ("proven", "greedy", "TPE")
 
 
-@dataclass(frozen=True)
-class Tree:
-    name: str
-    values: Values
+def in_process(task: TrainingTask, seed: int, keep: str, playground: Any) -> Values:
+    """Drive the tuner, the head and the prover as the daemon does, without its look-ahead."""
+    moves: dict[int, tuple[Values, Values]] = {}  # the constants that each change moves: from, and to
+    attempts: dict[int, ExperimentSummary] = {}
 
+    def values(ids: Ids) -> Values:
+        return task.start | {name: value for id in ids for name, value in moves[id][1].items()}
 
-class Night:
-    """Drives the tuner and the judge as the daemon does where evaluations are scarce, without its look-ahead."""
+    def fits(id: int, onto: Ids) -> bool:
+        return moves[id][0].items() <= values(onto).items()
 
-    def __init__(self, task: TrainingTask, night: int, greedy: bool) -> None:
-        self.task, self.greedy, self.seeds = task, greedy, random.Random(night)
-        self.ids = itertools.count(1000 * night + 1)  # the tuner draws its own random numbers from the id
-        self.evidence, self.spent, self.tuner = Evidence("minimize"), 0, Tuner()
-        self.best = self.guess = Tree("base", task.start)
-        self.kept: list[ExperimentSummary] = []
-        self.waiting: list[ExperimentSummary] = []
-        self.others: list[ExperimentSummary] = []
-        self.tries, self.proved = 0, False
-
-    def run(self, playground: Any) -> Values:
-        while self.evidence.baseline_needs_more("base", ""):
-            self.measure(self.best)
-        baseline = self.evidence.current_value("base") or 0.0
-        while self.left > 0:
-            if self.schedule().bundle_due:
-                self.prove()
-            else:
-                self.try_one(playground, baseline)
-        return self.best.values
-
-    @property
-    def left(self) -> int:
-        gain = sum(it.gain or 0.0 for it in (*self.kept, *self.waiting))
-        return EVALUATIONS - self.spent - 2 * least_pairs(gain, self.evidence.noise)
-
-    def schedule(self) -> ProofSchedule:
-        gains = [it.gain or 0.0 for it in self.waiting]
-        return ProofSchedule(False, MAX_PAIRS, gains, self.evidence.noise, self.tries, self.proved, self.left)
-
-    def measure(self, tree: Tree, seed: int | None = None) -> bool:
-        seed, self.spent = self.seeds.randrange(2**31) if seed is None else seed, self.spent + 1
-        if (value := self.task.evaluate(tree.values, seed)) is not None:
-            self.evidence.add(tree.name, "", value, seed)
-        return value is not None
-
-    def compare(self, tree: Tree, incumbent: Tree, rule: Rule) -> Verdict:
-        """Return the last verdict, which has no gain if the tree failed."""
-        while rule.starts_with_first_look and self.schedule().may_check_drift:
-            if not self.evidence.drift_check_due(incumbent.name, ""):
-                break
-            self.measure(incumbent)
-        since = self.evidence.last_serial
-        while True:
-            verdict = self.evidence.judge(tree.name, incumbent.name, "", rule, since)
-            if verdict.action in (Action.KEEP, Action.DISCARD) or self.left <= 0:
-                return verdict
-            if not self.measure(
-                tree if verdict.action is Action.MEASURE_CANDIDATE else incumbent, verdict.seed
-            ):
-                return Verdict(Action.DISCARD)
-
-    def try_one(self, playground: Any, baseline: float) -> None:
-        id, keeps, noise = next(self.ids), (*self.kept, *self.waiting), self.evidence.noise.sd
-        level = (keeps[-1].value or 0.0) if keeps else baseline
-        brief = Brief(id, "", "loss", "minimize", baseline, level, noise, keeps, (*self.others,))
-        playground.file.write_text(self.task.source(self.guess.values))
-        tuner_data = self.tuner.work(Task("tuner", brief), playground, playground).tuner_data
-        tree = Tree(str(id), read_values(playground.file.read_text()))
-        rule = replace(self.schedule().rule(on_guess=bool(self.waiting)), greedy=self.greedy)
-        verdict, self.tries = self.compare(tree, self.guess, rule), self.tries + 1
-        gain = verdict.gain.amount if verdict.gain else None
-        attempt = ExperimentSummary(
-            id, Outcome.KEPT, "", value=verdict.value, gain=gain, tuner_data=tuner_data
-        )
-        if verdict.action is Action.KEEP:
-            self.best = self.guess = tree
-            self.kept.append(attempt)
-            self.tries, self.proved = 0, True
-        elif verdict.promising and gain and gain > 0:
-            self.guess = tree
-            self.waiting.append(attempt)
-        else:
-            self.others.append(
-                replace(attempt, outcome=Outcome.DISCARDED if verdict.gain else Outcome.CRASHED)
-            )
-
-    def prove(self) -> None:
-        verdict = self.compare(self.guess, self.best, self.schedule().rule(bundle=True))
-        self.tries, self.proved = 0, True
-        if verdict.action is Action.KEEP:
-            self.best, self.kept, self.waiting = self.guess, self.kept + self.waiting, []
-        elif not verdict.promising:
-            self.others += (replace(it, outcome=Outcome.DISCARDED) for it in self.waiting)
-            self.guess, self.waiting = self.best, []
+    machine = Machine(lambda ids, seed, slot: task.evaluate(values(ids), seed), fits=fits)
+    night, searcher = Night(machine, seed, EVALUATIONS, goal="minimize", keep=keep), Tuner()
+    baseline = night.recall(night.base, plain=True).sample.value
+    for id in itertools.count(1000 * seed + 1):  # the tuner draws its own random numbers from the id
+        if not night.goes_on:
+            break
+        head = ids_of(night.head.version)
+        applied = tuple(replace(attempts[one], outcome=Outcome.KEPT) for one in head)
+        others = tuple(attempt for one, attempt in attempts.items() if one not in head)
+        level = applied[-1].value if applied else baseline
+        brief = Brief(id, "", "loss", "minimize", baseline, level, night.noise.sd, applied, others)
+        playground.file.write_text(task.source(old := values(head)))
+        tuner_data = searcher.work(Task("tuner", brief), playground, playground).tuner_data
+        new = {
+            name: value
+            for name, value in read_values(playground.file.read_text()).items()
+            if value != old[name]
+        }
+        moves[id] = {name: old[name] for name in new}, new
+        attempts[id] = ExperimentSummary(id, Outcome.CRASHED, "", tuner_data=tuner_data)
+        if found := night.attempt(id):
+            figures = {"value": found.gain.value, "gain": found.gain.amount}
+            attempts[id] = replace(attempts[id], outcome=Outcome.DISCARDED, **figures)
+    return values(ids_of(night.finish().best))
 
 
 def through_daemon(name: str, keep: str, folder: Path) -> Values:
@@ -169,7 +108,7 @@ def play(name: str, search: str, night: int, daemon: bool) -> float:
     with tempfile.TemporaryDirectory() as folder:
         if daemon:
             return task.truth(through_daemon(name, search, Path(folder)))
-        return task.truth(Night(task, night, search == "greedy").run(tuner.Playground(Path(folder))))
+        return task.truth(in_process(task, night, search, tuner.Playground(Path(folder))))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

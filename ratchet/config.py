@@ -152,6 +152,10 @@ class Metric(Section):
         return self
 
     @property
+    def worst_loss_share(self) -> float | None:
+        return None if self.worst_loss is None else float(self.worst_loss.rstrip("% ")) / 100
+
+    @property
     def looks_like_time(self) -> bool:
         """Return whether the name suggests a time or a speed, which other work on the machine would disturb."""
         return names_time(self.name)

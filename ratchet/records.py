@@ -20,24 +20,35 @@ class Outcome(StrEnum):
 
     BASELINE = "baseline"
     KEPT = "kept"
+    PROMISING = "promising"  # it looks better, and the search builds on it. It ends as kept or dropped
+    DROPPED = "dropped"
     DISCARDED = "discarded"
     CRASHED = "crashed"
     REJECTED = "rejected"
     INTERRUPTED = "interrupted"
     RUNNING = "running"
-    WAITING = "waiting"  # for a slot, the keep lock, the end of an outage, or a person
+    WAITING = "waiting"  # for a slot, its turn to be kept, the end of an outage, or a person
 
 
-NOT_KEPT = (Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED)
-COMPLETED = (Outcome.KEPT, *NOT_KEPT)  # of experiments that ran to their end, and so count in the budget
+NOT_KEPT = (Outcome.DROPPED, Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED)
+IN_THE_CODE = (Outcome.KEPT, Outcome.PROMISING)  # that proposals start from
+COMPLETED = (*IN_THE_CODE, *NOT_KEPT)  # of experiments that ran to their end, and so count in the budget
 
 
-def is_undecided(outcome: str, gain: float | None, error: float | None, *, bundle: bool = False) -> bool:
+def is_undecided(outcome: str, gain: float | None, error: float | None) -> bool:
     """Check whether an experiment was discarded without being shown to be worse, so that its idea may be good.
 
-    That is so if it lost by less than two standard errors, or is a bundle that was never measured as a whole.
+    That is so if it lost by less than two standard errors.
     """
-    return outcome == Outcome.DISCARDED and (bundle if gain is None else gain > -2 * (error or 0.0))
+    return outcome == Outcome.DISCARDED and gain is not None and gain > -2 * (error or 0.0)
+
+
+class Holds(StrEnum):
+    """What a verification says of a gain."""
+
+    YES = "holds"
+    NO = "does not hold"
+    CANNOT_TELL = "cannot tell"
 
 
 class Purpose(StrEnum):
@@ -45,8 +56,9 @@ class Purpose(StrEnum):
 
     BASELINE = "baseline"
     CANDIDATE = "candidate"
-    INCUMBENT = "incumbent"  # the best or the guess, because the judge asked for it
-    RECHECK = "drift"  # the best or the guess again: has the machine changed, or does it fail too?
+    PROOF = "proof"  # promising changes, on top of the best
+    INCUMBENT = "incumbent"  # the best or the head, as the other half of a pair
+    RECHECK = "drift"  # the best or the head again: has the machine changed, or does it fail too?
     BEST_OF = "choice"  # to pick one of the drafts that `team.best_of` asks for
     TUNING = "tuning"  # to pick the constants of a change whose agent asked for that
     BISECT = "trace"  # on a seed that failed, to find the change that began it
@@ -68,7 +80,6 @@ class Route(StrEnum):
     CHEAP = "cheap"
     TUNER = "tuner"
     PANEL = "panel"
-    BUNDLE = "bundle"
     PERSON = "person"  # by `try`, `retry` or `undo`
 
 
@@ -200,7 +211,6 @@ class ExperimentSummary:
     changed_numbers: tuple[tuple[str, float, float], ...] = ()  # beside the metric: name, before and after
     note: str = ""
     builds_on: int | None = None
-    parts: tuple[int, ...] = ()  # if it is a bundle, the near misses in it
 
 
 @dataclass(frozen=True)
@@ -221,15 +231,15 @@ class Brief:
     metric: str
     goal: Goal
     baseline: float
-    parent_value: float  # of the version that the edits start from: the best, or the guess
+    parent_value: float  # of the version that the edits start from, which is the head
     noise: float = 0.0  # sd of one measurement, or for a time of one pair's gain; 0 for an exact metric
-    # The latest 50 keeps and near misses that are in the parent, oldest first. Each has the outcome KEPT here.
+    # The latest 50 keeps and promising changes that are in the parent, oldest first.
     applied: tuple[ExperimentSummary, ...] = ()
     recent: tuple[
         ExperimentSummary, ...
     ] = ()  # the latest 200 others, those in flight included, oldest first
     earlier: tuple[ExperimentSummary, ...] = ()  # up to 200 from earlier and imported runs
-    since_parent_changed: int = 0  # experiments since the last keep, or near miss that joined the guess
+    since_parent_changed: int = 0  # experiments since the last keep or promising change
     panel_has_met: bool = False  # the team's panel has planned one of those experiments
     parent_log: str = ""
     last_log: str = ""
@@ -237,7 +247,7 @@ class Brief:
     suggestion: str | None = None  # a person's idea, for this experiment
     corrections: tuple[str, ...] = ()  # a person's latest rejections and answers
     parent_id: int = 0
-    parent_is_guess: bool = False
+    undone: tuple[ExperimentSummary, ...] = ()  # what a person has taken out, and must not come back
     last_id: int | None = None  # the experiment whose log is `last_log`
     curves: Mapping[int, Curves] = field(default_factory=dict)  # of the parent and the latest attempts, by id
     profile: Profile | None = None  # of the best

@@ -33,10 +33,10 @@ def running(code):
     return write(EXTRA, code)
 
 
-def play(lab, *cases):
+def play(lab, *cases, code=0):
     """Returns the cases' rows of the log, and checks that the branch holds just the keeps."""
     lab.script(*(case.edit for case in cases))
-    rows = lab.run(len(cases), "--for", "3m")[1:]  # a best that fails would be waited for without end
+    rows = lab.run(len(cases), code=code)[1:]
     wrong = [
         f"{case}\n  came out {row['outcome']} at {row['value']}: {row['reason']}"
         for case, row in zip(cases, rows, strict=True)
@@ -54,8 +54,8 @@ def confine(lab, level):
     lab.configure(sandbox={"level": str(level)})
 
 
-def make_scarce(lab):
-    """Evaluations that cost money are scarce, however quick they are."""
+def make_dear(lab):
+    """Evaluations that cost money leave no free pairs, however quick they are."""
     score = (lab.root / "prepare/score.sh").read_text()
     lab.commit({"prepare/score.sh": f"{score}\necho cost_usd: 0.01\n"})
 

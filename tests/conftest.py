@@ -3,13 +3,11 @@ import os
 import pytest
 
 from ratchet import sandbox
-from ratchet.judge import schedule
 from tests.lab import Lab
 
 SLOWEST = (
     "test_slots_cluster",
     "test_faults",
-    "test_mixed_faults",
 )  # they go first, so that none is left to run alone
 
 
@@ -42,9 +40,6 @@ def no_real_service(monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    """In this process its measuring is cheap, whatever the machine's speed and the time limit. See `make_scarce`."""
-    monkeypatch.setattr(schedule, "SPARE_SECONDS", 1e6)
-    monkeypatch.setattr(schedule, "MIN_EXPERIMENTS", 1e-6)
     monkeypatch.setenv("RATCHET_TEST_LAB", str(tmp_path))
     made = Lab(tmp_path)
     made.script()

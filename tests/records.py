@@ -154,7 +154,7 @@ def night(root, experiments, *, commits=0, **fields):
             records.experiment("crashed", reason="`run` exited with 1: ValueError: bad shape", **about)
         else:
             gain = NOISE - chance.expovariate(1 / 0.05) * (20 if id % 53 == 7 else 1)
-            about |= {"gain": gain, "gain_error": NOISE, "near_miss": gain > 0}
+            about |= {"gain": gain, "gain_error": NOISE}
             reason = f"{'better' if gain > 0 else 'worse'} by {abs(gain):.3g} ± {NOISE}, from 1 measurement"
             records.experiment("discarded", best + better * gain, reason=reason, **about)
     spent = {"spent_experiments": experiments, "spent_seconds": 4.0 * experiments}

@@ -88,7 +88,7 @@ class Exit:
 
 
 class Workspace(Protocol):
-    """Gives an agent a private copy of the experiment's parent (the best or the guess), without the hidden files.
+    """Gives an agent a private copy of the experiment's parent (the head), without the hidden files.
 
     Paths are relative, with slashes.
     """

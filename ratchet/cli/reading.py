@@ -17,7 +17,18 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 # Spelled out so that `--help` need not import the records.
-OUTCOMES = ("baseline", "kept", "discarded", "crashed", "rejected", "interrupted", "running", "waiting")
+OUTCOMES = (
+    "baseline",
+    "kept",
+    "promising",
+    "dropped",
+    "discarded",
+    "crashed",
+    "rejected",
+    "interrupted",
+    "running",
+    "waiting",
+)
 
 
 def _print(value: Value, write: Callable[[Value], "Sheet"], as_json: bool) -> None:

@@ -80,6 +80,8 @@ def run(
         write_ending(read_status(project, run_name)).print()
     if ending.state == "blocked":
         raise Blocked(ending.why)
+    if ending.doubt:
+        sys.exit(Blocked.exit_code)
 
 
 @main.command()

@@ -9,13 +9,13 @@ from itertools import count
 from ratchet import changes
 from ratchet.errors import RatchetError, SetupError
 from ratchet.exchange import messages
-from ratchet.exchange.splitting import Piece, split, together, without_undone
+from ratchet.exchange.pieces import Piece, together, without_undone
 from ratchet.project import Project
 from ratchet.records import Change, File, Outcome
 from ratchet.repo.files import Listing, below, changed
 from ratchet.repo.git import Commit, Repository
-from ratchet.store import Step, Store
-from ratchet.store.rows import ExperimentRow, RunRow
+from ratchet.store import Store
+from ratchet.store.rows import RunRow
 from ratchet.text import counted, one_line
 from ratchet.views.runs import staircase
 
@@ -29,6 +29,7 @@ class Applied:
     taken: tuple[int, ...]
     skipped: tuple[int, ...]
     undone: Mapping[int, int] = field(default_factory=dict)  # keeps that were left out, with their undos
+    unproven: tuple[int, ...] = ()  # the promising changes among those that were taken
 
     def __str__(self) -> str:
         lines = [f"Skipped experiment {id}: HEAD has it already." for id in self.skipped]
@@ -36,8 +37,10 @@ class Applied:
             f"Left out experiment {id}: experiment {undo} undid it." for id, undo in self.undone.items()
         ]
         if self.branch:
-            keeps = f"{counted(len(self.taken), 'keep')} ({', '.join(map(str, self.taken))})"
+            noun = "change" if self.unproven else "keep"
+            keeps = f"{counted(len(self.taken), noun)} ({', '.join(map(str, self.taken))})"
             lines.append(f"The branch {self.branch} has {keeps} on top of HEAD ({self.head[:7]}).")
+            lines += [f"Experiment {id} is only promising: its gain is unproven." for id in self.unproven]
             lines.append(f"To take it: git merge {shlex.quote(self.branch)}")
         else:
             lines.append("Nothing to apply." if lines else f"{self.run.name} has no keeps to apply.")
@@ -49,16 +52,17 @@ def apply(
 ) -> Applied:
     with Store(project.database) as store:
         run = store.run(name)
-        steps = [step for step in staircase(store, run) if step.outcome == Outcome.KEPT]
+        ids = [step.id for step in staircase(store, run) if step.outcome == Outcome.KEPT]
+        unproven = [row.id for row in store.promising(run.name) if row.id in only]
         rows = {row.id: row for row in store.experiments(run.name)}
-    _check_choice(run, steps, only)
+    _check_choice(run, ids + unproven, only)
     with Repository(project.root) as repository:
         if branch is not None and repository.text("check-ref-format", "--branch", branch, ok=(0, 128)) != (
             branch or None
         ):
             raise SetupError(f"{branch!r} cannot name a branch. Use letters, digits, dashes and slashes.")
         head = repository.load(repository.head())
-        keeps = [Piece(rows[step.id], repository.change(str(step.commit))) for step in steps]
+        keeps = [Piece(rows[id], repository.change(str(rows[id].commit))) for id in ids + unproven]
         chosen = [keep.row.id for keep in keeps if not only or keep.row.id in only]
         # An undo that is not chosen must not cancel a keep that is, or HEAD would seem to have both.
         keeps = [keep for keep in keeps if keep.row.id in chosen or keep.row.undoes not in chosen]
@@ -73,27 +77,21 @@ def apply(
         commits = (
             [(together(carried), messages.for_squash(run, [keep.row for keep in carried]))]
             if squash
-            else [commit for keep in carried for commit in _commits_for(repository, run, keep, rows)]
+            else [(keep.change, messages.for_experiment(run, keep.row)) for keep in carried]
         )
         branch, tip = _publish(repository, head, commits, branch, run)
-    return Applied(run, head.sha, tip, branch, taken, skipped, undone)
+    return Applied(
+        run, head.sha, tip, branch, taken, skipped, undone, tuple(id for id in unproven if id in taken)
+    )
 
 
-def _commits_for(
-    repository: Repository, run: RunRow, keep: Piece, rows: Mapping[int, ExperimentRow]
-) -> list[tuple[Change, str]]:
-    pieces = split(repository, keep, rows)
-    ids = [piece.row.id for piece in pieces]
-    return [(piece.change, messages.for_experiment(run, piece.row, keep.row, ids)) for piece in pieces]
-
-
-def _check_choice(run: RunRow, steps: list[Step], only: Collection[int]) -> None:
+def _check_choice(run: RunRow, ids: list[int], only: Collection[int]) -> None:
     if not run.base:
         raise SetupError(f"{run.name} is an imported log, which has no commits. Pick another run with --run.")
-    ids = [step.id for step in steps]
     if unknown := sorted(set(only) - set(ids)):
         raise SetupError(
-            f"Experiment {unknown[0]} is not a keep of {run.name}. `ratchet log --outcome kept` lists them."
+            f"Experiment {unknown[0]} is not a keep of {run.name}, nor promising. "
+            "`ratchet log --outcome kept --outcome promising` lists those."
         )
 
 

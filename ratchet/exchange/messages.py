@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 
+from ratchet.records import Outcome
 from ratchet.store.rows import ExperimentRow, RunRow
 from ratchet.text import number, one_line
 
@@ -41,12 +42,10 @@ def subject(hypothesis: str) -> str:
     return text[:WIDTH].rstrip(" .,…") or "(no hypothesis)"
 
 
-def for_experiment(run: RunRow, row: ExperimentRow, keep: ExperimentRow, together: Sequence[int]) -> str:
-    """Describe one hypothesis. `keep` proved it, and `together` names all that were measured in that."""
-    measured = f"{run.metric} {number(keep.value)}: {keep.reason}." if keep.reason else ""
-    if others := [str(id) for id in together if id != row.id]:
-        whose = "experiment" if len(others) == 1 else "experiments"
-        measured = f"Measured together with {whose} {', '.join(others)}. {measured}"
+def for_experiment(run: RunRow, row: ExperimentRow) -> str:
+    """Describe one change, with its evidence."""
+    evidence = _evidence(row)
+    measured = f"{run.metric} {number(row.value)}: {evidence}." if evidence else ""
     title = subject(row.hypothesis)
     if row.undoes:
         title = subject(f"Revert {subject(row.hypothesis.partition(': ')[2])}")
@@ -55,9 +54,9 @@ def for_experiment(run: RunRow, row: ExperimentRow, keep: ExperimentRow, togethe
     trailers = {
         "Ratchet-Run": run.name,
         "Ratchet-Experiment": row.id,
-        "Ratchet-Evidence": one_line(keep.reason, 600),
+        "Ratchet-Evidence": one_line(evidence, 600),
         "Ratchet-Kind": "undo" if row.undoes else "simplification" if row.simplification else "",
-        "Applied-From": keep.commit,  # the tree that the evidence was measured on
+        "Applied-From": row.commit,  # the tree that the evidence was measured on
     }
     ending = "".join(f"{key}: {value}\n" for key, value in trailers.items() if value)
     return "\n\n".join((title, *map(_wrapped, filter(None, paragraphs)), ending))
@@ -66,11 +65,18 @@ def for_experiment(run: RunRow, row: ExperimentRow, keep: ExperimentRow, togethe
 def for_squash(run: RunRow, keeps: Sequence[ExperimentRow]) -> str:
     """Describe one commit that holds all these keeps."""
     lines = (
-        _wrapped(f"- {keep.id}: {keep.hypothesis} ({(keep.commit or '')[:12]}) {keep.reason}", "  ")
+        _wrapped(
+            f"- {keep.id}: {keep.hypothesis} ({(keep.commit or '')[:12]}) {_evidence(keep)}",
+            "  ",
+        )
         for keep in keeps
     )
     title = subject(keeps[0].hypothesis) if len(keeps) == 1 else f"Improve {one_line(run.metric, 60)}"
     return f"{title}\n\nThe keeps of {run.branch}:\n\n" + "".join(f"{line}\n" for line in lines)
+
+
+def _evidence(row: ExperimentRow) -> str:
+    return f"not proven: it only looked {row.reason}" if row.outcome == Outcome.PROMISING else row.reason
 
 
 def _breaks(pattern: re.Pattern[str], text: str) -> list[int]:

@@ -32,7 +32,7 @@ class DraftChooser:
         values: dict[int, float] = {}
         trees = set()
         activity.show("waiting for a slot", waiting=True)
-        with self.scheduler.lease(activity) as (slot,), activity.timed():
+        with self.scheduler.lease(activity) as slot, activity.timed():
             for index, draft in enumerate(drafts):
                 candidate = self.committer.commit_and_gate(activity, draft)
                 if not isinstance(candidate, Candidate) or candidate.version.commit.tree in trees:
@@ -40,10 +40,10 @@ class DraftChooser:
                 trees.add(candidate.version.commit.tree)
                 activity.show(f"measuring attempt {index + 1} of {len(drafts)}")
                 with suppress(Outage):
-                    value = self.evaluator.measure(
+                    found = self.evaluator.measure(
                         activity, slot, candidate.version, Purpose.BEST_OF, checks=True
                     )
-                    if not isinstance(value, Failure):
-                        values[index] = value
+                    if not isinstance(found, Failure):
+                        values[index] = found.value
         pick = min if self.settings.value.metric.goal == "minimize" else max
         return drafts[pick(values, key=values.__getitem__, default=0)]

@@ -5,9 +5,8 @@ from itertools import islice
 from typing import cast
 
 from ratchet.agents.choice import Choice
-from ratchet.experiment.near_misses import NearMisses
 from ratchet.records import Brief, Goal
-from ratchet.services.branch import Branch
+from ratchet.search.head import Head
 from ratchet.services.current import Current
 from ratchet.services.history import History
 from ratchet.services.journal import Journal
@@ -39,26 +38,20 @@ class Briefs:
     journal: Journal
     history: History
     memory: Memory
-    branch: Branch
+    head: Head
     ledger: Ledger
     record: RecordFolder
     profiler: Profiler
-    near_misses: NearMisses
 
     def brief(self, experiment: int) -> Brief:
         """Return all that is known now, for the agents that work on this experiment."""
         run, folder, history = self.journal.run, self.journal.folder, self.history
-        parent = self.near_misses.refresh_starting_point()
-        in_guess = self.journal.run.near_misses if parent is not self.branch.best else []
-        others = history.others(experiment)
-        applied = history.in_the_code(others, in_guess)  # the keeps, and the near misses in the guess
-        latest_keep = history.keeps()[-1:]  # read last, since another slot may make the first keep meanwhile
+        parent, others = self.head.version, history.others(experiment)
+        applied = history.in_the_code()  # read last, since another slot may add to it meanwhile
         in_the_code = {one.id for one in applied}
-        parent_value = history.baseline
-        if applied:
-            parent_value = (applied if in_guess else latest_keep)[-1].value or 0.0
+        parent_value = (applied[-1].value or 0.0) if applied else history.baseline
         noise = parent_value * (run.timing.noise or 0.0) if run.timing else self.ledger.noise.sd
-        since_parent_changed, panel_has_met = history.since_parent_changed(in_guess)
+        since_parent_changed, panel_has_met = history.since_parent_changed()
         finished = (one.id for one in reversed(others) if not self.journal.is_unfinished(one.id))
         evaluated = list(islice((id for id in finished if folder.log(id).exists()), _CURVES_COMPARED))
         last_evaluated = evaluated[0] if evaluated else None
@@ -85,9 +78,9 @@ class Briefs:
             suggestion=suggestion.text if suggestion else None,
             corrections=history.corrections(),
             parent_id=parent.experiment,
-            parent_is_guess=bool(in_guess),
+            undone=history.taken_out(),
             last_id=last_evaluated,
             curves={id: history.curves(id) for id in (parent.experiment, *reversed(evaluated))},
-            profile=self.profiler.stored(self.branch.best),
+            profile=self.profiler.stored(self.head.best),
             builds_on=suggestion.builds_on if suggestion else None,
         )

@@ -1,17 +1,17 @@
 """Turns a change into a commit, passes it through the gates, and rebases it onto a newer parent."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ratchet import changes, gates
 from ratchet.config import Settings
 from ratchet.experiment.results import Candidate, Conflicted, Draft, Failed
 from ratchet.experiment.submissions import Submissions
-from ratchet.records import NOT_KEPT, Change, Failure, Outcome, Proposal, Route
-from ratchet.repo.git import Repository, experiment_ref, versions_ref
+from ratchet.records import NOT_KEPT, Change, Failure, File, Outcome, Proposal, Route
+from ratchet.repo.git import Repository
 from ratchet.repo.scope import is_git_internal
+from ratchet.search.commits import Commits
 from ratchet.services.activity import Activity
 from ratchet.services.branch import Version
 from ratchet.services.current import Current
@@ -29,6 +29,7 @@ class Committer:
     """Makes every commit of an experiment, and stores the latest in its row."""
 
     repository: Repository
+    commits: Commits
     store: Store
     journal: Journal
     settings: Current[Settings]
@@ -45,11 +46,15 @@ class Committer:
             () if too_large else tuple(edit for edit in proposal.change if not is_git_internal(edit.path))
         )
         hypothesis = one_line(proposal.hypothesis) or "(no hypothesis)"
-        version = self._write_commit(activity, draft.parent, stored, [hypothesis])
+        version = self.commits.write(
+            activity, self.journal.row(activity.experiment), draft.parent, stored, [hypothesis]
+        )
         with self._gate_lock:
-            self._store_commit_in_row(
-                draft.parent,
-                version,
+            self.journal.update(
+                activity.experiment,
+                commit=version.commit.sha,
+                tree=version.commit.tree,
+                parent=draft.parent.commit.sha,
                 hypothesis=hypothesis,
                 route=proposal.route,
                 epoch=self.journal.run.epoch,
@@ -67,8 +72,8 @@ class Committer:
         self, activity: Activity, candidate: Candidate, onto: Version
     ) -> Candidate | Failed | Conflicted:
         """Commit the same edits on top of another version, and apply the gates again."""
-        # The row must name the commit that is measured. After `GuessFailed`, `Trial.run` starts over with the
-        # original candidate while the row names its copy on the failed guess. It is then committed again.
+        # The row must name the commit that is measured. After `HeadChanged`, a trial starts over with the
+        # original candidate while the row names its copy on the failed head. It is then committed again.
         if (
             candidate.parent is onto
             and self.journal.row(activity.experiment).tree == candidate.version.commit.tree
@@ -91,43 +96,6 @@ class Committer:
         """Return the same edits as a change to another version. Raises Conflict if they do not fit it."""
         return changes.rebase(change, lambda path: self.repository.read(onto.commit.files.get(path)))
 
-    def commit_without_gates(
-        self,
-        activity: Activity,
-        parent: Version,
-        change: Change,
-        body: Sequence[str] = (),
-        trailers: Sequence[str] = (),
-    ) -> Version:
-        """Commit a change that has passed the gates before, and make that the experiment's commit."""
-        hypothesis = self.journal.row(activity.experiment).hypothesis
-        version = self._write_commit(activity, parent, change, [hypothesis, *body], trailers)
-        self._store_commit_in_row(parent, version)
-        return version
-
-    def _write_commit(
-        self,
-        activity: Activity,
-        parent: Version,
-        change: Change,
-        paragraphs: Sequence[str],
-        trailers: Sequence[str] = (),
-    ) -> Version:
-        """Write a commit under the experiment's ref. A commit that it replaces there gets a ref of its own."""
-        row = self.journal.row(activity.experiment)
-        trailers = (f"Ratchet-Run: {row.run}", f"Ratchet-Experiment: {row.id}", *trailers)
-        message = "\n\n".join(filter(None, (*paragraphs, "\n".join(trailers)))) + "\n"
-        ref = experiment_ref(row.run, row.id)
-        replaced = [(f"{versions_ref(row.run)}/{row.id}-{row.commit[:12]}", row.commit)] if row.commit else []
-        made = activity.retry(lambda: self.repository.commit(parent.commit, change, message, ref, *replaced))
-        return Version(row.id, made)
-
-    def _store_commit_in_row(self, parent: Version, version: Version, **fields: Any) -> None:
-        made = version.commit
-        self.journal.update(
-            version.experiment, commit=made.sha, tree=made.tree, parent=parent.commit.sha, **fields
-        )
-
     def _apply_gates(self, proposal: Proposal, version: Version) -> Failed | None:
         """Apply the gates, which reject a change without measuring it. Returns None if it passes them all."""
         change, settings = proposal.change, self.settings.value
@@ -137,7 +105,7 @@ class Committer:
             return _rejected(
                 "; ".join(filter(None, ("the change is empty", proposal.why_empty))), nothing_new=True
             )
-        if reason := self._find_repeat(proposal, version):
+        if reason := self._find_taken_out(proposal) or self._find_repeat(proposal, version):
             return _rejected(reason, nothing_new=True)
         if path := gates.find_edit_outside_blocks(change):
             return _rejected(f"it changes {path} outside its EVOLVE-BLOCK markers")
@@ -153,8 +121,8 @@ class Committer:
         for other in self.store.experiments_with_tree(row.run, version.commit.tree):
             if other.id == row.id or other.outcome == Outcome.INTERRUPTED or other.nothing_new:
                 continue
-            if row.is_bundle or (other.epoch != row.epoch and other.outcome in NOT_KEPT):
-                continue  # a bundle proves what its parts tried, and other conditions may give another result
+            if other.epoch != row.epoch and other.outcome in NOT_KEPT:
+                continue  # other conditions may give another result
             if row.is_retry_or_undo and other.finished_at:
                 continue
             reason = f"it repeats experiment {other.id} ({other.outcome}: {other.hypothesis})"
@@ -162,6 +130,27 @@ class Committer:
                 return f"{reason}; `ratchet retry {other.id}` measures that again"
             return reason
         return None
+
+    def _find_taken_out(self, proposal: Proposal) -> str | None:
+        """Return a reason to reject it if it makes the same edits as a change that a person has taken out."""
+        before = {edit.path: edit.before for edit in proposal.change}
+        after = {edit.path: edit.after for edit in proposal.change}
+        for row in self.store.taken_out(self.journal.run.name) if proposal.route is not Route.PERSON else ():
+            change = self.repository.change(row.commit or "")
+            if (
+                all(edit.path in after for edit in change)
+                and _has(after, change)
+                and not _has(before, change)
+            ):
+                return f"it brings back experiment {row.id}, which a person took out"
+        return None
+
+
+def _has(files: Mapping[str, File | None], change: Change) -> bool:
+    try:
+        return not changes.rebase(change, files.__getitem__)
+    except changes.Conflict:
+        return False
 
 
 def _is_too_large(change: Change) -> bool:

@@ -4,31 +4,26 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ratchet.cancel import Cancel
-from ratchet.config import Settings
 from ratchet.experiment.best_of import DraftChooser
 from ratchet.experiment.commit import Committer
-from ratchet.experiment.promote import Promoter
 from ratchet.experiment.propose import Proposer
 from ratchet.experiment.queue import QueueItem
 from ratchet.experiment.results import (
     Candidate,
     Conflicted,
-    Discarded,
     Draft,
     DraftResult,
     Failed,
-    Kept,
+    Measured,
     NeedsApproval,
-    Vetoed,
-    Won,
+    Settled,
+    Verdict,
 )
 from ratchet.experiment.review import Reviewer
-from ratchet.experiment.suite import WorstLossCheck
-from ratchet.experiment.trial import TrialFactory
+from ratchet.experiment.trial import Trials
 from ratchet.experiment.tuning import IdeaTuner
 from ratchet.records import Failure, Outcome, Route
 from ratchet.services.activity import Activities, Activity
-from ratchet.services.current import Current
 from ratchet.services.journal import Journal
 
 _MAX_REDOS = 5
@@ -42,10 +37,8 @@ class Stages:
     chooser: DraftChooser  # only with `team.best_of`: measures several drafts, and picks one
     idea_tuner: IdeaTuner  # only if the agent asks: measures other values for the draft's constants
     committer: Committer
-    trials: TrialFactory
-    worst_loss: WorstLossCheck  # only for a suite: applies the setting `metric.worst_loss`
+    trials: Trials
     reviewer: Reviewer
-    promoter: Promoter
 
 
 class Experiment:
@@ -56,15 +49,14 @@ class Experiment:
         item: QueueItem,
         stages: Stages,
         journal: Journal,
-        settings: Current[Settings],
         activities: Activities,
         wake_loop: Callable[[], None],
     ) -> None:
         self.id, self.cancel = item.id, Cancel(activities.control.stop_now)
         self.proposing = True  # it has no change yet
-        self.kept = False
+        self.moved_head = False  # it is kept or promising
         self.may_repair = True  # the loop turns this off when the run is ending
-        self._item, self._stages, self._journal, self._settings = item, stages, journal, settings
+        self._item, self._stages, self._journal = item, stages, journal
         self._activities, self._wake_loop = activities, wake_loop
         self._activity: Activity | None = None
         self._failures: list[Failure] = []
@@ -104,7 +96,7 @@ class Experiment:
         return self._stages.idea_tuner.tune(activity, self._stages.chooser.choose(activity, drafts))
 
     def _try_draft(self, activity: Activity, draft: Draft) -> DraftResult:
-        """Take one draft as far as it gets: commit and gates, trial, review, and onto the branch."""
+        """Take one draft as far as it gets: commit and gates, trial, review, and into the head or onto the branch."""
         stages = self._stages
         candidate = stages.committer.commit_and_gate(activity, draft)
         if not isinstance(candidate, Candidate):
@@ -113,11 +105,11 @@ class Experiment:
             return NeedsApproval(draft.assumptions, draft.proposal.doubts)
 
         needs_review = stages.reviewer.needs_review(candidate)
-        with stages.trials.open(activity) as trial:
-            result = stages.worst_loss.check(self.id, trial.run(candidate, review_follows=needs_review))
-            if needs_review and (veto := stages.reviewer.review(activity, result)):
-                return veto
-            return stages.promoter.promote(activity, trial, result) if isinstance(result, Won) else result
+        with stages.trials.open(activity):
+            result = stages.trials.run(activity, candidate, review_follows=needs_review)
+            if needs_review and isinstance(result, Measured):
+                result = stages.reviewer.review(activity, result)
+            return stages.trials.settle(activity, result) if isinstance(result, Measured) else result
 
     def _redo_or_repair(self, activity: Activity, result: DraftResult) -> Draft | None:
         """Have a change redone after a conflict, or repaired after a failure. Returns None if it stays as it is."""
@@ -135,31 +127,14 @@ class Experiment:
         """Write the experiment's outcome, or park it until a person answers."""
         journal, id = self._journal, self.id
         match result:
-            case Kept():
-                self.kept = True  # its row was finished as the branch took it
-            case Discarded():
-                journal.finish(
-                    id,
-                    Outcome.DISCARDED,
-                    result.explain(self._settings.value.metric),
-                    near_miss=result.near_miss,
-                    parts_stay_waiting=result.parts_stay_waiting,
-                    **result.comparison.row_fields(),
-                )
-            case Vetoed(objection, comparison, parts_stay_waiting):
-                fields = comparison.row_fields()
-                journal.finish(
-                    id, Outcome.REJECTED, objection, parts_stay_waiting=parts_stay_waiting, **fields
-                )
-            case Failed(failure, _, nothing_new, parts_stay_waiting):
+            case Settled():
+                self.moved_head = True
+            case Measured():
+                outcome = Outcome.REJECTED if result.verdict is Verdict.VETOED else Outcome.DISCARDED
+                journal.finish(id, outcome, result.evidence, **result.row_fields())
+            case Failed(failure, _, nothing_new):
                 self._activities.control.raise_if_folder_lost()
-                journal.finish(
-                    id,
-                    failure.outcome,
-                    failure.reason,
-                    nothing_new=nothing_new,
-                    parts_stay_waiting=parts_stay_waiting,
-                )
+                journal.finish(id, failure.outcome, failure.reason, nothing_new=nothing_new)
             case Conflicted():
                 reason = (
                     f"the best moved {_MAX_REDOS} times while it was being redone, and conflicted each time"

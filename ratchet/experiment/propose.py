@@ -7,13 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from ratchet.config import Settings
 from ratchet.errors import Exhausted
 from ratchet.experiment.agents import Agents
-from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.queue import QueueItem
 from ratchet.experiment.results import Candidate, Draft, NeedsApproval
 from ratchet.experiment.submissions import Submissions
 from ratchet.records import Brief, Failure, Plan, Route
+from ratchet.search.head import Head
 from ratchet.services.activity import Activity
-from ratchet.services.branch import Branch, Version
+from ratchet.services.branch import Version
 from ratchet.services.current import Current
 from ratchet.services.journal import Journal
 from ratchet.text import one_line
@@ -26,11 +26,10 @@ class Proposer:
     """Returns the drafts of an experiment, and asks the team for those that an agent has to make."""
 
     agents: Agents
-    bundler: Bundler
+    head: Head
     submissions: Submissions
     settings: Current[Settings]
     journal: Journal
-    branch: Branch
 
     def propose(self, activity: Activity, item: QueueItem) -> list[Draft] | NeedsApproval:
         """Return the change that came with the item, or else the team's. With `team.best_of` there are several."""
@@ -40,24 +39,19 @@ class Proposer:
             return [draft]
         began = time.monotonic()
         drafts = self._ask_team(activity, item.parent)
-        self.bundler.near_misses.note_proposal_time(
-            max(time.monotonic() - began - activity.seconds_waited, 0)
+        # Measuring is free for as long as a proposal usually takes, since the slot would be idle.
+        seconds, usual = (
+            max(time.monotonic() - began - activity.seconds_waited, 0),
+            self.journal.run.proposal_seconds,
+        )
+        self.journal.update_run(
+            proposal_seconds=usual + (seconds - usual) * (0.3 if usual else 1), durable=False
         )
         return drafts
 
     def redo(self, activity: Activity, candidate: Candidate) -> Draft:
-        """Make the same idea again on the present best or guess, after its change conflicted with that.
-
-        A bundle is put together again, from those of its parts that still wait.
-        """
-        id, best = activity.experiment, self.branch.best
-        if parts := self.bundler.parts_of(id):
-            waiting = [part for part in parts if part.id in self.journal.run.near_misses]
-            bundle = self.bundler.combine(waiting, best)
-            # The row's commit no longer matches these parts, so it must not be resumed.
-            self.journal.update(id, parts=bundle.parts or [part.id for part in parts], reached_review=False)
-            return Draft(bundle.proposal, best)
-        team, parent = self.agents.team, self.bundler.near_misses.refresh_starting_point()
+        """Make the same idea again on the present head, after its change conflicted with that."""
+        id, team, parent = activity.experiment, self.agents.team, self.head.version
         brief = self._with_profile(activity, self.agents.briefs.brief(id))
         activity.show("being redone on the new best")
         redone = self.agents.call(
@@ -121,7 +115,7 @@ class Proposer:
         """Add the best's profile to a brief that lacks it, unless the run has no model to read it."""
         if brief.profile or self.agents.instructions.value.choice.kind == "tuner":
             return brief
-        return replace(brief, profile=self.agents.briefs.profiler.profile_best(activity, self.branch.best))
+        return replace(brief, profile=self.agents.briefs.profiler.profile_best(activity, self.head.best))
 
     def _changes_need_approval(self, experiment: int) -> bool:
         """Check whether a person wants to see each change. If there is a plan, they approve that instead."""

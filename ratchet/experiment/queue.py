@@ -1,4 +1,4 @@
-"""Hands out the next experiment: a person's change, a parked one that may go on, a bundle, or a new proposal.
+"""Hands out the next experiment: a person's change, a parked one that may go on, or a new proposal.
 
 A parked experiment is unfinished, but has no thread. It waits for approval, or was cut off in or after its review.
 """
@@ -6,11 +6,11 @@ A parked experiment is unfinished, but has no thread. It waits for approval, or 
 from dataclasses import dataclass
 
 from ratchet.experiment.briefs import Instructions
-from ratchet.experiment.bundles import Bundle, Bundler
-from ratchet.judge import ProofSchedule
 from ratchet.records import Outcome, Proposal, Route
 from ratchet.repo.git import Repository
+from ratchet.search.head import Head
 from ratchet.services.branch import Branch, Version
+from ratchet.services.budget import Budget
 from ratchet.services.current import Current
 from ratchet.services.journal import Journal
 from ratchet.store import Store
@@ -24,7 +24,7 @@ class QueueItem:
     """An experiment that is ready to start."""
 
     id: int
-    parent: Version  # where its edits start: the best, or the best plus the unproven near misses
+    parent: Version  # where its edits start
     proposal: Proposal | None = (
         None  # None if an agent has yet to make it, or it is a person's (see `Submissions`)
     )
@@ -38,16 +38,24 @@ class Queue:
     journal: Journal
     repository: Repository
     branch: Branch
-    bundler: Bundler
+    head: Head
+    budget: Budget
     instructions: Current[Instructions]
 
     def begin_submitted(self) -> QueueItem | None:
         """Begin the experiment for a person's change, if one waits. These go first, and do not count in the budget."""
-        queued = self.store.queued_submissions(self.journal.run.name)
-        return self.begin_submission(queued[0]) if queued else None
+        items = map(self.begin_submission, self.store.queued_submissions(self.journal.run.name))
+        return next(filter(None, items), None)
 
-    def begin_submission(self, submission: SubmissionRow) -> QueueItem:
-        """Add the experiment for a person's change."""
+    def begin_submission(self, submission: SubmissionRow) -> QueueItem | None:
+        """Add the experiment for a person's change. To undo a promising change takes none: it is dropped at once."""
+        if id := submission.undoes:
+            self.head.drop(
+                [id], ": ".join(filter(None, ("a person took it out", submission.note))), by_person=True
+            )
+            if (target := self.store.experiment(submission.run, id)) and target.outcome == Outcome.DROPPED:
+                self.store.close_submission(submission, id)
+                return None
         row = ExperimentRow(
             run=submission.run,
             id=self.store.last_experiment_id(submission.run) + 1,
@@ -61,7 +69,7 @@ class Queue:
     def begin_next(self, in_flight: set[int]) -> QueueItem | None:
         """Resume a parked experiment or begin a new one, and return it.
 
-        Returns None if the budget is spent, too many are parked, or the run's final proof waits for those in flight.
+        Returns None if the budget is spent, too many are parked, or those in flight need the evaluations that are left.
         """
         parked, left_to_start = self._parked(in_flight), self.journal.experiments_left_to_start()
         left_to_start_or_resume = left_to_start + len(parked)
@@ -69,22 +77,15 @@ class Queue:
             return self._resume(row)
         if left_to_start <= 0 or (parked and len(parked) + len(in_flight) >= MAX_PARKED):
             return None
-        near_misses = self.bundler.near_misses
-        schedule = near_misses.proof_schedule(in_flight=len(in_flight), no_later_bundle=left_to_start <= 1)
-        if (
-            schedule.next_proof_is_final
-            and in_flight
-            and not schedule.noise.exact
-            and near_misses.proposals_start_from_guess
-        ):
-            return None  # the final proof waits, so that it takes in what the experiments in flight find
-        return self._begin(schedule)
-
-    def begin_last_bundle(self) -> QueueItem | None:
-        """Begin a bundle of the waiting near misses, for a run that ends before its budget does."""
-        schedule = self.bundler.near_misses.proof_schedule(no_later_bundle=True)
-        bundle = self.bundler.build_if_due(self.branch, schedule)
-        return self._begin_bundle(bundle) if bundle else None
+        if in_flight and self.budget.evaluations_left() < len(in_flight) + 1:
+            return None
+        # The tuner cannot read suggestions, so they wait for an agent that can.
+        run, instructions = self.journal.run.name, self.instructions.value
+        queued = self.store.queued_suggestions(run) if instructions.choice.kind != "tuner" else []
+        id = self.store.last_experiment_id(run) + 1
+        row = ExperimentRow(run=run, id=id, method=instructions.method_digest, reason="proposing")
+        self.journal.begin(row, queued[0].id if queued else None)
+        return QueueItem(row.id, self.head.version)
 
     def finish_rejected(self, in_flight: set[int]) -> None:
         """Finish the parked experiments that a person has rejected."""
@@ -106,7 +107,7 @@ class Queue:
         # An approved plan is carried out again unless its change reached review. Before that, the row's commit may be
         # a draft that lost to another, or was refused.
         if not row.commit or (row.plan and not row.reached_review):
-            return QueueItem(row.id, self.bundler.near_misses.refresh_starting_point())
+            return QueueItem(row.id, self.head.version)
         commit, parent, hypothesis = row.commit, row.parent, row.hypothesis
         # The row may have moved on to a redone change, which the person has not seen.
         if (asked := self.store.latest_approval(row.run, row.id)) and asked.commit:
@@ -115,24 +116,3 @@ class Queue:
         change, route = self.repository.change(commit), Route(row.route or Route.STRONG)
         proposal = Proposal(hypothesis, change, route, row.tuning, note=row.note, builds_on=row.builds_on)
         return QueueItem(row.id, self.branch.version_at(parent), proposal)
-
-    def _begin(self, schedule: ProofSchedule) -> QueueItem:
-        """Add a new experiment: for the oldest suggestion, else for a bundle that is due, else for any idea."""
-        # The tuner cannot read suggestions, so they wait for an agent that can.
-        reads_suggestions = self.instructions.value.choice.kind != "tuner"
-        queued = self.store.queued_suggestions(self.journal.run.name) if reads_suggestions else []
-        if not queued and (bundle := self.bundler.build_if_due(self.branch, schedule)):
-            return self._begin_bundle(bundle)
-        parent, row = self.bundler.near_misses.refresh_starting_point(), self._new_row()
-        self.journal.begin(row, queued[0].id if queued else None)
-        return QueueItem(row.id, parent)
-
-    def _begin_bundle(self, bundle: Bundle) -> QueueItem:
-        self.journal.begin(row := self._new_row().changed(parts=bundle.parts, route=Route.BUNDLE))
-        return QueueItem(row.id, bundle.parent, bundle.proposal)
-
-    def _new_row(self) -> ExperimentRow:
-        run, method = self.journal.run.name, self.instructions.value.method_digest
-        return ExperimentRow(
-            run=run, id=self.store.last_experiment_id(run) + 1, method=method, reason="proposing"
-        )

@@ -1,14 +1,10 @@
-"""Has a model's winning change checked for cheating before it is kept. The review holds no slot and no lock."""
+"""Has a model's change checked for cheating before it is kept or built on. The review holds no slot and no lock."""
 
 from dataclasses import dataclass, replace
 
-from ratchet.config import Settings
 from ratchet.experiment.agents import Agents
-from ratchet.experiment.bundles import Bundler
-from ratchet.experiment.results import Candidate, Discarded, TrialResult, Vetoed, Won
-from ratchet.records import Proposal, Route
+from ratchet.experiment.results import Candidate, Measured, Verdict
 from ratchet.services.activity import Activity
-from ratchet.services.current import Current
 from ratchet.services.journal import Journal
 
 UNREVIEWED = "unreviewed"  # a kind of warning in `status`
@@ -23,44 +19,29 @@ class Reviewer:
     """Decides whether a candidate needs a review, and has the team make it."""
 
     agents: Agents
-    bundler: Bundler
     journal: Journal
-    settings: Current[Settings]
 
     def needs_review(self, candidate: Candidate) -> bool:
-        """Check whether this candidate is reviewed if it wins."""
-        return self.agents.team.needs_review(self._proposal_for_review(candidate))
+        """Check whether this candidate is reviewed if it looks better."""
+        return self.agents.team.needs_review(candidate.proposal)
 
-    def review(self, activity: Activity, result: TrialResult | Vetoed) -> Vetoed | None:
-        """Have the team review a winner, or a near miss with a suspiciously large gain. Returns its veto, if any.
+    def review(self, activity: Activity, result: Measured) -> Measured:
+        """Have the team review a winner or a promising change, and return it, vetoed or as it was.
 
-        Any other result is not reviewed. The risks that the reviewers see are stored with the experiment.
+        The risks that the reviewers see are stored with the experiment.
         """
-        if not isinstance(result, Won | Discarded):
-            return None
-        if isinstance(result, Discarded) and not result.is_suspicious_near_miss:
-            return None
+        if result.verdict not in (Verdict.WON, Verdict.PROMISING):
+            return result
         self.journal.update(activity.experiment, reached_review=True, durable=True)
         activity.show("being reviewed")
-        team, proposal = self.agents.team, self._proposal_for_review(result.candidate)
-        evidence = result.explain(self.settings.value.metric)
+        team, candidate = self.agents.team, result.candidate
         review = self.agents.call(
             activity,
-            result.candidate.parent,
-            lambda brief, context: team.review(brief, proposal, evidence, context),
+            candidate.parent,
+            lambda brief, context: team.review(brief, candidate.proposal, result.evidence, context),
         )
         self.journal.update(activity.experiment, risks=[*review.risks])
         self.journal.warn(UNREVIEWED, _UNREVIEWED_ADVICE if review.no_verdict else None, notify=True)
-        if not review.objection:
-            return None
-        parts_stay_waiting = review.no_verdict and self.bundler.near_misses.proposals_start_from_guess
-        return Vetoed(review.objection, result.comparison, parts_stay_waiting)
-
-    def _proposal_for_review(self, candidate: Candidate) -> Proposal:
-        """Return the proposal to show the team, which reviews only those that have a model's route.
-
-        A bundle is given such a route if a model made any of its parts.
-        """
-        parts = self.bundler.parts_of(candidate.version.experiment)
-        by_model = any(part.route not in (Route.TUNER, Route.PERSON) for part in parts)
-        return replace(candidate.proposal, route=Route.STRONG) if by_model else candidate.proposal
+        return (
+            replace(result, verdict=Verdict.VETOED, evidence=review.objection) if review.objection else result
+        )

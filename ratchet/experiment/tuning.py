@@ -15,17 +15,17 @@ from ratchet.evaluation.slot import Slot
 from ratchet.experiment.agents import Agents
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.results import Candidate, Draft, Failed
-from ratchet.judge.rule import advantage
+from ratchet.judge.gains import gain_of
 from ratchet.records import TUNING_TRIES, Brief, ExperimentSummary, Failure, Outcome, Purpose
 from ratchet.services.activity import Activity
 from ratchet.services.budget import Budget
-from ratchet.services.evaluator import Evaluator, Pair
+from ratchet.services.evaluator import Evaluator, MeasuredPair
 from ratchet.services.journal import Journal
 from ratchet.services.scheduler import Scheduler
 from ratchet.text import number, one_line
 
 _FAILURES = 4  # if so many fail before one works, the constants are not what is wrong
-_LEFT_FOR_THE_TRIAL = 4  # evaluations
+_LEFT_FOR_THE_TRIAL = 5  # evaluations
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class IdeaTuner:
         if not (constants := self._named(activity, draft)):
             return draft
         activity.show("waiting for a slot", waiting=True)
-        with self.scheduler.lease(activity) as (slot,), activity.timed():
+        with self.scheduler.lease(activity) as slot, activity.timed():
             leader = self._search(activity, slot, draft, constants)
             slot.discard_outputs()
         tuned = replace(draft, proposal=leader.candidate.proposal) if leader else draft
@@ -136,27 +136,24 @@ class IdeaTuner:
         """Check and measure one set of values. A time is put in proportion to the leader's by a pair."""
         evaluator, version = self.evaluator, candidate.version
         try:
-            value = evaluator.measure(activity, slot, version, Purpose.TUNING, checks=True, seed=seed)
-            if isinstance(value, Failure):
-                return value
-            if leader and evaluator.pairing.uses_timing_pairs:
+            found = evaluator.measure(activity, slot, version, Purpose.TUNING, checks=True, seed=seed)
+            if isinstance(found, Failure):
+                return found
+            value = found.value
+            if leader and evaluator.times_in_pairs:
                 pair = evaluator.measure_pair(
                     activity, slot, leader.candidate.version, version, Purpose.TUNING
                 )
-                if isinstance(pair, Pair) and pair.before:
-                    value = leader.value * pair.after / pair.before
+                if isinstance(pair, MeasuredPair) and pair.before.value:
+                    value = leader.value * pair.after.value / pair.before.value
         except Outage as outage:
             return Failure(Outcome.CRASHED, str(outage))
         return _Leader(candidate, value)
 
     def _has_room(self) -> bool:
         """Check that the run goes on, and that another try leaves the time and the money to judge the idea."""
-        usd = self.budget.usd_left()
-        can_pay = usd is None or usd >= 6 * self.budget.evaluation_usd
         return (
-            can_pay
-            and not self.budget.evaluations_left() < _LEFT_FOR_THE_TRIAL
-            and not self.evaluator.control.stop.is_set()
+            self.budget.evaluations_left() >= _LEFT_FOR_THE_TRIAL and not self.evaluator.control.stop.is_set()
         )
 
     def _constants(self, activity: Activity, draft: Draft) -> list[Constant]:
@@ -183,7 +180,7 @@ def _with_result(
             parent_value=found.value,
             recent=(*brief.recent, replace(attempt, outcome=Outcome.DISCARDED)),
         ), found
-    gain = advantage(found.value, leader.value, brief.goal)
+    gain = gain_of(leader.value, found.value, brief.goal)
     attempt = replace(
         attempt, outcome=Outcome.KEPT if gain > 0 else Outcome.DISCARDED, value=found.value, gain=gain
     )

@@ -1,6 +1,7 @@
 """Gets a run ready for its first candidate: builds the slots, and measures what that candidate has to beat."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from statistics import fmean
 
 from ratchet import sandbox
@@ -9,11 +10,13 @@ from ratchet.cancel import Cancel
 from ratchet.errors import RatchetError, SetupError
 from ratchet.evaluation.slot import Slot
 from ratchet.experiment.agents import Agents
-from ratchet.judge import pairs
+from ratchet.proof.schedule import is_cheap
+from ratchet.proof.timing import describe_timing
 from ratchet.records import Failure, Outcome, Purpose, Way
 from ratchet.repo.git import experiment_ref
 from ratchet.run.wiring import Runtime
 from ratchet.services.activity import Activity
+from ratchet.services.pairing import KNOWN_AFTER
 from ratchet.services.threads import in_parallel
 from ratchet.text import counted
 
@@ -87,8 +90,9 @@ def calibrate_pairs(runtime: Runtime) -> None:
     evaluator, pairing, best = runtime.evaluator, runtime.evaluator.pairing, runtime.branch.best
 
     def calibrate(activity: Activity, slot: Slot) -> None:
-        for count in range(2 * pairs.PRIOR_WEIGHT):
-            if not (way := pairing.uncalibrated(slot.name, best.commit.tree)):
+        residuals = KNOWN_AFTER if is_cheap(evaluator.free_pairs) else 2
+        for count in range(2 * KNOWN_AFTER):
+            if not (way := pairing.uncalibrated(slot.name, best.commit.tree, residuals)):
                 return
             in_turn, second = way is Way.IN_TURN, count % 2 == 1
             evaluator.measure_pair(
@@ -102,8 +106,17 @@ def calibrate_pairs(runtime: Runtime) -> None:
 
 def publish_pairing(runtime: Runtime) -> None:
     """Store for `status` how times are compared now."""
-    for slot in runtime.scheduler.slots[:1]:
-        runtime.evaluator.pairing.publish(slot.name, runtime.branch.best.commit.tree)
+    evaluator, journal, found = runtime.evaluator, runtime.journal, {}
+    if evaluator.times_in_pairs and runtime.scheduler.slots:
+        pairing, slot, goal = (
+            evaluator.pairing,
+            runtime.scheduler.slots[0].name,
+            runtime.settings.value.metric.goal,
+        )
+        choice = pairing.choose(slot, runtime.branch.best.commit.tree)
+        found = asdict(describe_timing(choice, pairing.noise(slot, choice.way), evaluator.free_pairs, goal))
+    if found != journal.run.pairing:
+        journal.update_run(pairing=found, durable=False)
 
 
 def survey_constants(runtime: Runtime, agents: Agents) -> Survey:

@@ -3,17 +3,21 @@
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from ratchet.agents.choice import Choice
+from ratchet.cancel import Cancel
 from ratchet.errors import Blocked, Cancelled, Exhausted, RatchetError
 from ratchet.experiment.agents import Agents
-from ratchet.experiment.experiment import Experiment
+from ratchet.experiment.experiment import Experiment, Stages
+from ratchet.experiment.queue import Queue
 from ratchet.lock import JUDGING, holder
 from ratchet.project import Project
+from ratchet.proof.promotion import ProofRunner
+from ratchet.proof.verification import Unverified
 from ratchet.records import Outcome
 from ratchet.repo.git import Repository
 from ratchet.run import baseline, checkout, pitfalls, verify, weaknesses
-from ratchet.run.fresh_pairs import Unverified
 from ratchet.run.guards import RunGuards
 from ratchet.run.heartbeat import Heartbeat
 from ratchet.run.loop import Loop, RunEnding
@@ -110,7 +114,7 @@ class Daemon:
         return self._end(ending)
 
     def _work(self, choice: Choice, method: str) -> RunEnding:
-        """Recover, prepare the slots, measure the baseline, run the experiments, and verify the gain."""
+        """Recover, prepare the slots, measure the baseline, run the experiments, and prove and verify the gain."""
         runtime = self._runtime
         self._begin(choice)
         heartbeat = Heartbeat(
@@ -131,9 +135,11 @@ class Daemon:
             reloader = Reloader(runtime, agents.instructions, self._options)
             with closing(reloader), repeating(reloader.look, self._log_error):
                 self._get_ready(agents)
-                ending = self._make_loop(agents, reloader).run()
-                if ending.state == "finished" and not self._control.stop.is_set():
-                    self._verify()
+                queue, stages, proofs = make_pipeline(runtime, agents)
+                verify.hold_back(runtime, proofs.pairs_needed())
+                ending = self._make_loop(agents, reloader, queue, stages, proofs).run()
+                if ending.can_measure and not self._control.stop_now.is_set():
+                    self._prove_and_verify(proofs, ending)
             if not self._control.stop_now.is_set():
                 weaknesses.note(runtime)
         return ending
@@ -149,7 +155,7 @@ class Daemon:
         runtime.store.answer(blocks, "approved")
         self._journal.update_run(state="running", why="", warnings={}, started_at=now, updated_at=now)
         settings = runtime.settings.value
-        verify.reserve_for_verification(runtime)
+        verify.hold_back(runtime)
         verb = "Continuing" if self._has_baseline() else "Starting"
         self._journal.event(
             "start", f"{verb} the run {run.name}; budget: {runtime.budget.describe()}. {choice.explanation}"
@@ -184,24 +190,44 @@ class Daemon:
         weaknesses.note(runtime)
         self._journal.show(None, "")
 
-    def _make_loop(self, agents: Agents, reloader: Reloader) -> Loop:
+    def _make_loop(
+        self, agents: Agents, reloader: Reloader, queue: Queue, stages: Stages, proofs: ProofRunner
+    ) -> Loop:
         runtime, journal = self._runtime, self._journal
-        queue, stages = make_pipeline(runtime, agents)
+
+        def on_outcome() -> None:
+            verify.hold_back(runtime, proofs.pairs_needed())
+            baseline.publish_pairing(runtime)
+
         return Loop(
             queue,
-            lambda item, wake: Experiment(item, stages, journal, runtime.settings, runtime.activities, wake),
+            lambda item, wake: Experiment(item, stages, journal, runtime.activities, wake),
             reloader.capacity,
             journal,
             runtime.budget,
             self._control,
             RunGuards(runtime.store, journal.run.name, runtime.settings),
             MemoryRewriter(agents, agents.briefs.memory, runtime.activities, runtime.branch),
-            on_outcome=lambda: verify.reserve_for_verification(runtime),
+            proofs,
+            on_outcome,
         )
 
-    def _verify(self) -> None:
+    def _prove_and_verify(self, proofs: ProofRunner, ending: RunEnding) -> None:
+        """Give the promising changes their last proof. Verify a run that is finished, or that this proof has moved."""
+        runtime, control = self._runtime, self._control
+        best = runtime.branch.best
+        if runtime.head.changes:
+            verify.hold_back(runtime)
+            with suppress(Exhausted):
+                proofs.run(control.stop_now)
+        if runtime.branch.best is not best:
+            self._verify(control.stop_now)
+        elif ending.state == "finished" and not control.stop.is_set():
+            self._verify(control.stop)
+
+    def _verify(self, cancel: Cancel) -> None:
         try:
-            rows = verify.verify_gain(self._runtime)
+            rows = verify.verify_gain(self._runtime, cancel)
             self._verification_warning = next(
                 (f"THE GAIN DOES NOT HOLD. {r.summary}" for r in rows if not r.holds), None
             )
@@ -232,7 +258,7 @@ class Daemon:
         for failure in runtime.notifier.failures():
             with suppress(StoreUnavailable):
                 self._journal.event("notify", failure)
-        return ending
+        return replace(ending, doubt=self._verification_warning)
 
     def _record(self, ending: RunEnding, budget_used_up: bool) -> None:
         runtime, journal = self._runtime, self._journal
@@ -243,8 +269,13 @@ class Daemon:
             if ending.state == "finished":
                 journal.warn("baseline", f"The budget is too small for even the baseline: {ending.why}.")
         if cut_off := [f"#{row.id}" for row in journal.unfinished() if row.reached_review]:
-            waiting = f"A promising change was cut off in or after its review ({', '.join(cut_off)})."
+            waiting = (
+                f"A change that looked better was cut off in or after its review ({', '.join(cut_off)})."
+            )
             journal.warn("review", f"{waiting} `ratchet run` goes on with it.")
+        if ids := ", ".join(map(str, runtime.head.ids)):
+            how = "`ratchet run --experiments 0` tries to prove them."
+            journal.event("warning", f"Promising, and so not on the branch: {ids}. {how}")
         journal.end_run(ending.state, ending.why, budget_used_up=budget_used_up)
         if ending.state == "blocked":
             last = runtime.store.last_experiment_id(journal.run.name)

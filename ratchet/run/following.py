@@ -29,6 +29,8 @@ class Follower:
         self.experiment = experiment = store.experiment(run, id := submission.experiment)
         for event in store.events(run, id, _EVENTS) if self._with_events else ():
             self._tell(("event", event.id), f"#{id}: {event.message}")
+        if id == submission.undoes:  # a promising change, which was dropped without measuring
+            return False
         paired = store.run(run).timing is not None
         for count, one in enumerate(store.measurements(run, Purpose.CANDIDATE, experiments=(id, id)), 1):
             if one.value is not None:  # a time that is compared in pairs says nothing by itself

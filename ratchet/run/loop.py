@@ -7,14 +7,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal
 
+from ratchet.cancel import Cancel
 from ratchet.errors import Blocked, Cancelled, Exhausted
 from ratchet.experiment.experiment import Experiment
 from ratchet.experiment.queue import Queue, QueueItem
 from ratchet.experiment.review import UNREVIEWED
+from ratchet.proof.promotion import ProofRunner
 from ratchet.run.guards import RunGuards
 from ratchet.run.memory_rewriter import MemoryRewriter
 from ratchet.services.budget import Budget
 from ratchet.services.control import Control
+from ratchet.services.evaluator import BestFails
 from ratchet.services.journal import Journal
 from ratchet.services.threads import TICK
 
@@ -26,6 +29,8 @@ _MAX_THREADS = 1024
 class RunEnding:
     state: Literal["finished", "stopped", "blocked"]
     why: str
+    can_measure: bool = True  # False if the run is blocked because even the best fails
+    doubt: str | None = None  # what the final verification holds against the gain
 
     @classmethod
     def of(cls, control: Control) -> "RunEnding":
@@ -59,6 +64,7 @@ class Loop:
         control: Control,
         guards: RunGuards,
         memory_rewriter: MemoryRewriter,
+        proofs: ProofRunner,
         on_outcome: Callable[[], None] = lambda: None,
     ) -> None:
         """`capacity` is called with True if no work is in flight, when new slots can be made.
@@ -68,6 +74,8 @@ class Loop:
         self._queue, self._new_experiment, self._capacity = queue, new_experiment, capacity
         self._journal, self._budget, self._control = journal, budget, control
         self._guards, self._memory_rewriter, self._on_outcome = guards, memory_rewriter, on_outcome
+        self._proofs, self._proof_cancel = proofs, Cancel(control.stop_now)
+        self._proving: Future[None] | None = None
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "experiment")
         self._wake = threading.Event()
         self._in_flight: dict[Experiment, Future[None]] = {}
@@ -76,12 +84,12 @@ class Loop:
         self._exhausted: str | None = None  # why the money or the ideas have run out
         # For each recent error of ratchet's own, the experiment that met it.
         self._faults: list[int | None] = []
-        self._tried_last_bundle = False
+        self._can_measure = True
 
     def run(self) -> RunEnding:
         """Start experiments and collect them until the run ends. No thread is left when this returns."""
         try:
-            while not (ending := self._ending()) or self._in_flight or self._start_last_bundle():
+            while not (ending := self._ending()) or self._in_flight or self._proving:
                 self._queue.finish_rejected(self._ids())
                 if ending:
                     self._wind_down()
@@ -93,17 +101,12 @@ class Loop:
         finally:
             for cancel in (
                 self._memory_rewriter.cancel,
+                self._proof_cancel,
                 *(experiment.cancel for experiment in self._in_flight),
             ):
                 cancel.set()
             self._threads.shutdown()
             self._collect()
-        if self._journal.run.guess and (waiting := self._journal.run.near_misses):
-            ids = ", ".join(map(str, waiting))
-            self._journal.event(
-                "warning",
-                f"Not proven yet, and so not on the branch: {ids}. `ratchet run` goes on with them.",
-            )
         return ending
 
     def _ending(self) -> RunEnding | None:
@@ -111,13 +114,13 @@ class Loop:
         if self._control.stop_now.is_set():
             return RunEnding.of(self._control)
         if self._blocked:
-            return RunEnding("blocked", self._blocked)
+            return RunEnding("blocked", self._blocked, self._can_measure)
         if why := self._guards.target_reached() or self._budget.why_spent() or self._exhausted:
             return RunEnding("finished", why)
         return RunEnding.of(self._control) if self._control.stop.is_set() else None
 
     def _start_more(self) -> None:
-        capacity = self._capacity(not self._in_flight and not self._rewriting_memory)
+        capacity = self._capacity(not (self._in_flight or self._rewriting_memory or self._proving))
         if capacity is None or self._ending():
             return
         # Someone waits for these, so neither a lack of room nor a pause holds them back.
@@ -125,7 +128,12 @@ class Loop:
             self._start(item)
         if self._control.paused:
             return
-        while capacity.has_room(len(self._in_flight), sum(one.proposing for one in self._in_flight)):
+        if not self._proving and self._proofs.due():
+            self._proving = self._in_thread(lambda: self._proofs.run(self._proof_cancel))
+        # A proof takes the place of an experiment.
+        while capacity.has_room(
+            len(self._in_flight) + bool(self._proving), sum(one.proposing for one in self._in_flight)
+        ):
             if not (item := self._queue.begin_next(self._ids())):
                 break
             self._start(item)
@@ -135,16 +143,6 @@ class Loop:
     def _start(self, item: QueueItem) -> None:
         experiment = self._new_experiment(item, self._wake.set)
         self._in_flight[experiment] = self._in_thread(experiment.run)
-
-    def _start_last_bundle(self) -> bool:
-        """If the agent has run out of ideas or of money, prove what it found. Returns whether that has started."""
-        halted = self._blocked or self._control.stop.is_set() or self._control.stop_now.is_set()
-        if halted or not self._exhausted or self._tried_last_bundle or self._budget.why_spent():
-            return False
-        self._tried_last_bundle = True
-        if item := self._queue.begin_last_bundle():
-            self._start(item)
-        return item is not None
 
     def _wind_down(self) -> None:
         """Cancel the experiments that should not be waited for.
@@ -167,23 +165,32 @@ class Loop:
     def _collect(self) -> None:
         """Take in the experiments whose threads have ended."""
         for experiment in [one for one, future in self._in_flight.items() if future.done()]:
-            why = self._handle_thread_error(self._in_flight.pop(experiment), experiment.id)
+            why = self._handle_thread_error(future := self._in_flight.pop(experiment), experiment.id)
             if not self._journal.is_unfinished(experiment.id):
                 self._after_outcome(experiment)
+            elif isinstance(future.exception(), Exhausted) and self._left_no_trace(experiment.id):
+                self._journal.forget(experiment.id)
             elif why:
                 self._journal.interrupt(experiment.id, why)
         if self._rewriting_memory and self._rewriting_memory.done():
             self._handle_thread_error(self._rewriting_memory)
             self._rewriting_memory = None
+        if self._proving and self._proving.done():
+            self._handle_thread_error(self._proving)
+            self._proving = None
+            self._on_outcome()
+
+    def _left_no_trace(self, id: int) -> bool:
+        row = self._journal.row(id)
+        return not (row.hypothesis or row.commit) and row.usd == 0
 
     def _after_outcome(self, experiment: Experiment) -> None:
         self._memory_rewriter.note(experiment.id)
         self._on_outcome()
         self._journal.warn("nothing measured", self._guards.nothing_measured(), notify=True)
-        if experiment.kept:
+        if experiment.moved_head:
             self._journal.warn(UNREVIEWED, None)
-            self._exhausted = None  # a new best gives the tuner new things to try
-            self._tried_last_bundle = False
+            self._exhausted = None  # a new head gives the tuner new things to try
         elif not self._ending() and (stuck := self._guards.stuck()):
             self._journal.event("guard", stuck, experiment.id)
             self._blocked = stuck
@@ -203,6 +210,7 @@ class Loop:
             self._exhausted = str(error)
         elif isinstance(error, Blocked):
             self._blocked = self._blocked or str(error)
+            self._can_measure &= not isinstance(error, BestFails)
         else:
             self._journal.event("error", "".join(traceback.format_exception(error, limit=-6)), loud=True)
             self._faults.append(id)

@@ -42,7 +42,8 @@ def judge(
         try:
             with open_runtime(lock, run, settings, _RunOnly(listener), Mode()) as runtime, stay_awake():
                 try:
-                    _get_ready(runtime)
+                    if submission.undoes not in runtime.head.ids:  # to drop a promising change takes no slot
+                        _get_ready(runtime)
                     return _judge(runtime, submission, listener)
                 except Cancelled as error:
                     raise RatchetError(runtime.control.failure or "Stopped before the verdict.") from error
@@ -79,10 +80,11 @@ def _judge(runtime: Runtime, submission: SubmissionRow, listener: Listener) -> E
         method = runtime.project.method(settings)
     # The stages need a team, but never call it for a person's change. The tuner's needs no model or key.
     idle = choose(settings.model_copy(update={"agent": settings.agent.model_copy(update={"kind": "tuner"})}))
-    queue, stages = make_pipeline(runtime, make_agents(runtime, idle, method))
+    queue, stages, _ = make_pipeline(runtime, make_agents(runtime, idle, method))
     queued = store.add(submission.changed(run=journal.run.name))
-    item = queue.begin_submission(queued)
-    experiment = Experiment(item, stages, journal, runtime.settings, runtime.activities, lambda: None)
+    if not (item := queue.begin_submission(queued)):
+        return store.experiments_with_ids(queued.run, [queued.undoes or 0])[0]
+    experiment = Experiment(item, stages, journal, runtime.activities, lambda: None)
     experiment.cancel = Cancel(runtime.control.stop)  # someone is watching, so the first Ctrl-C ends it
     follower = Follower(queued, listener, with_events=False)  # the journal says them here
 

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from ratchet import lock
 from ratchet.errors import RatchetError, SetupError
 from ratchet.project import Project
 from ratchet.store import Store
 from ratchet.store.rows import SuggestionRow
-from ratchet.text import plain
+from ratchet.text import counted, plain
 
 TEXT_LIMIT = 10_000
 _NO_DAEMON = "No daemon is running here."
@@ -24,10 +25,20 @@ def stop(project: Project, *, now: bool) -> str:
         return not holder or not asked or holder.pid != asked.pid
 
     if _soon(ended, 60 if now else 2):
-        return "Stopped. `ratchet run` goes on with what is left of the budget."
+        return "Stopped. `ratchet run` goes on with what is left of the budget." + _left_promising(project)
     if now:
         raise RatchetError("The daemon has not ended within a minute. See `ratchet status`.")
-    return "The daemon stops after the experiment in hand. `ratchet stop --now` does not wait for it."
+    return (
+        "The daemon stops after the experiment in hand and the proof of any promising changes. "
+        "`ratchet stop --now` does not wait for those."
+    )
+
+
+def _left_promising(project: Project) -> str:
+    with suppress(RatchetError), Store(project.database) as store:
+        if rows := store.promising(store.run().name):
+            return f" To finish with the proof of {counted(len(rows), 'promising change')}: ratchet run --experiments 0"
+    return ""
 
 
 def pause(project: Project, *, paused: bool) -> str:

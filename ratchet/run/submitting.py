@@ -11,7 +11,7 @@ from ratchet import changes, lock
 from ratchet.errors import Busy, RatchetError, SetupError
 from ratchet.experiment import submissions
 from ratchet.project import Project
-from ratchet.records import COMPLETED, Outcome
+from ratchet.records import COMPLETED, IN_THE_CODE, Outcome
 from ratchet.repo.git import Repository
 from ratchet.run import checkout, snapshot, standalone
 from ratchet.run.following import Follower
@@ -65,7 +65,10 @@ def retry(project: Project, id: int, name: str | None, listener: Listener) -> Ex
 
 
 def undo(project: Project, id: int, text: str, name: str | None, listener: Listener) -> ExperimentRow:
-    """Take a keep out with a new commit. Raises RatchetError, and records nothing, if later keeps rest on it."""
+    """Take a keep out with a new commit, or drop a promising change.
+
+    Raises RatchetError, and records nothing, if later keeps rest on it.
+    """
     run = _find_run(project, name)
     with Store(project.database) as store, Repository(project.root) as repository:
         row, keeps = _find_experiment(store, run, id), store.keeps(run)
@@ -77,9 +80,10 @@ def undo(project: Project, id: int, text: str, name: str | None, listener: Liste
             commit=row.commit,
             undoes=id,
         )
-        best = Version(keeps[-1].id, repository.load(keeps[-1].commit or ""))
         try:
-            submissions.carried(repository, submission, best)
+            if row.outcome != Outcome.PROMISING:
+                best = Version(keeps[-1].id, repository.load(keeps[-1].commit or ""))
+                submissions.carried(repository, submission, best)
         except changes.Conflict as conflict:
             why = submissions.conflict_with(store, repository, submission, keeps, conflict)
             raise RatchetError(
@@ -108,10 +112,9 @@ def _find_experiment(store: Store, run: RunRow, id: int) -> ExperimentRow:
 
 
 def _check_can_be_undone(row: ExperimentRow, keeps: list[ExperimentRow]) -> None:
-    if row.outcome != Outcome.KEPT:
-        whole = next((keep.id for keep in keeps if row.id in keep.parts), None)
-        advice = f"It is a part of the keep {whole}." if whole else "`ratchet log --outcome kept` lists them."
-        raise SetupError(f"Experiment {row.id} is not a keep. {advice}")
+    if row.outcome not in IN_THE_CODE and not any(row.id in keep.proven_with for keep in keeps):
+        advice = "`ratchet log --outcome kept --outcome promising` lists those that can be taken out."
+        raise SetupError(f"Experiment {row.id} is not a keep: it is {row.outcome}. {advice}")
     if row.undoes:
         raise SetupError(
             f"Experiment {row.id} is an undo. `ratchet retry {row.undoes}` tries that keep again."

@@ -5,16 +5,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 
+from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.errors import Cancelled, RatchetError, SetupError
-from ratchet.judge.fresh import LEAST_PAIRS, ClaimedGain, base_by_chain, least_pairs
+from ratchet.judge.gains import base_by_chain, gain_of, log_gain
 from ratchet.project import Project
-from ratchet.records import Outcome
+from ratchet.proof.schedule import clear_ones, pairs_to_show
+from ratchet.proof.verification import Claim, Effort, Unverified, VerifyingPairs, verify_pairs
+from ratchet.records import Outcome, Purpose
 from ratchet.run.baseline import build_pool
-from ratchet.run.fresh_pairs import Effort, Unverified, compare_afresh
 from ratchet.run.options import changed_keys, stored_settings
 from ratchet.run.repo_lock import lock_repository
 from ratchet.run.wiring import Mode, Runtime, open_runtime, open_scratch_runtime
+from ratchet.services.branch import Version
+from ratchet.services.evaluator import BrokenPair, MeasuredPair
 from ratchet.services.listener import Listener
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, RunRow, VerificationRow
@@ -22,43 +26,85 @@ from ratchet.store.rows import ExperimentRow, RunRow, VerificationRow
 _EACH_SECONDS = 20.0
 
 
-def reserve_for_verification(runtime: Runtime) -> None:
-    """Keep the time and the money that the verification at the end of the run needs, as the run stands now."""
-    runtime.budget.reserve_for_verification(2 * sum(_least_pairs(runtime).values()))
+def hold_back(runtime: Runtime, pairs_for_proof: int = 0) -> None:
+    """Keep the time and the money for the last proof, and for the verification as the run stands now."""
+    runtime.budget.hold_back(2 * (pairs_for_proof + sum(_least_pairs(runtime).values())))
 
 
 def evaluations(settings: Settings) -> int:
     """Return how many evaluations a run holds back for its verification, while it has no large gain."""
-    return 2 * LEAST_PAIRS * len(_splits(settings))
+    return 2 * Effort.least * len(_splits(settings))
 
 
-def verify_gain(runtime: Runtime, *, each: bool = False, repeats: int | None = None) -> list[VerificationRow]:
+def verify_gain(
+    runtime: Runtime, cancel: Cancel, *, each: bool = False, repeats: int | None = None
+) -> list[VerificationRow]:
     """Compare the best with the base, and with `each`, every keep with the one before. Raises Unverified."""
     branch, store, keeps = runtime.branch, runtime.store, runtime.store.keeps(runtime.journal.run)
     found, splits_to_do = [], _least_pairs(runtime) if _has_gain(runtime) else {}
     for split in list(splits_to_do):
         effort = Effort(repeats=repeats, least=splits_to_do.pop(split))
-        runtime.budget.reserve_for_verification(2 * sum(splits_to_do.values()))
+        runtime.budget.hold_back(2 * sum(splits_to_do.values()))
         claim = _claim(runtime, keeps, split)
-        found.append(store.add(compare_afresh(runtime, branch.base, branch.best, split, claim, effort)))
+        found.append(store.add(_afresh(runtime, cancel, (branch.base, branch.best), split, claim, effort)))
     steps = pairwise([branch.base, *(branch.load(row.id, row.commit) for row in keeps)] if each else [])
     for (before, after), keep in zip(steps, keeps, strict=False):
         claim, effort = _claim(runtime, [keep]), Effort(_EACH_SECONDS, repeats)
         found.append(
-            store.add(compare_afresh(runtime, before, after, "validation", claim, effort).changed(each=True))
+            store.add(
+                _afresh(runtime, cancel, (before, after), "validation", claim, effort).changed(each=True)
+            )
         )
     runtime.journal.warn("verify", None)
     return found
 
 
+def _afresh(
+    runtime: Runtime,
+    cancel: Cancel,
+    versions: tuple[Version, Version],
+    split: str,
+    claim: Claim,
+    effort: Effort,
+) -> VerificationRow:
+    """Measure pairs of two versions, and say whether the claim holds. Raises Unverified."""
+    (before, after), budget = versions, runtime.budget
+    effort = replace(
+        effort, seconds=0 if budget.evaluation_usd else effort.seconds, seconds_left=budget.seconds_left
+    )
+    with runtime.activities.start(0, cancel, background=True) as activity:
+        activity.urgent = runtime.control.stop.is_set()  # a pause does not hold up the end of a run
+
+        def measure(in_turn: bool, after_first: bool) -> MeasuredPair | BrokenPair:
+            activity.show(f"verifying experiment {after.experiment} on {split}: pair {pairs.rounds + 1}")
+            slot = runtime.scheduler.slots[0]
+            return runtime.evaluator.measure_pair(
+                activity,
+                slot,
+                before,
+                after,
+                Purpose.VERIFY,
+                in_turn=in_turn,
+                after_first=after_first,
+                split=split,
+            )
+
+        pairs = VerifyingPairs(measure, after, claim, effort)
+        blank = VerificationRow(
+            run=runtime.journal.run.name, experiment=after.experiment, against=before.experiment, split=split
+        )
+        return verify_pairs(pairs, claim, effort, blank)
+
+
 def _least_pairs(runtime: Runtime) -> dict[str, int]:
-    """Return the fewest pairs for each split. The waiting near misses count, since the run ends with their proof."""
+    """Return the fewest pairs for each split. Clear promising changes count, since the run ends with their proof."""
     run, store, noise = runtime.journal.run, runtime.store, runtime.ledger.noise
-    pairs = dict.fromkeys(_splits(runtime.settings.value), LEAST_PAIRS)
+    pairs = dict.fromkeys(_splits(runtime.settings.value), Effort.least)
     if noise.sd and not run.timing:
-        waiting = store.experiments_with_ids(run.name, run.near_misses if run.guess else ())
-        gain = sum(keep.gain or 0.0 for keep in store.bests(run)) + sum(row.gain or 0.0 for row in waiting)
-        pairs["validation"] = least_pairs(gain, noise)
+        gain = sum(one.gain or 0.0 for one in store.bests(run)) + sum(
+            c.gain for c in clear_ones(runtime.head.changes)
+        )
+        pairs["validation"] = pairs_to_show(gain, noise)
     return pairs
 
 
@@ -83,7 +129,7 @@ def verify(
         settings = _settings(project, run, listener)
         with open_runtime(lock, run, settings, listener, Mode()) as runtime, _with_slots(runtime):
             try:
-                return run, verify_gain(runtime, each=each, repeats=repeats)
+                return run, verify_gain(runtime, runtime.control.stop, each=each, repeats=repeats)
             except Unverified as error:  # or `status` would go on showing an earlier success alone
                 runtime.journal.update_run(warnings=run.warnings | {"verify": str(error)})
                 raise
@@ -103,13 +149,12 @@ def compare(
             unit=run.unit,
             units=run.units,
             members=run.members,
-            reads_last=run.reads_last,
             rewritten=run.rewritten,
             prints_cpu=run.prints_cpu,
         )
         versions = runtime.branch.base, runtime.branch.load(1, after)
         return [
-            compare_afresh(runtime, *versions, split, _claim(runtime, ()), Effort())
+            _afresh(runtime, runtime.control.stop, versions, split, _claim(runtime, ()), Effort())
             for split in _splits(settings)
         ]
 
@@ -143,10 +188,10 @@ def _settings(project: Project, run: RunRow, listener: Listener) -> Settings:
     return stored_settings(run)
 
 
-def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow], split: str = "validation") -> ClaimedGain:
+def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow], split: str = "validation") -> Claim:
     """Return what these keeps, which follow one another on the branch, have claimed."""
     metric = runtime.settings.value.metric
-    claim = ClaimedGain(
+    claim = Claim(
         metric.goal, runtime.ledger.noise, metric.looks_like_time or runtime.evaluator.pairing.timed
     )
     if not keeps:
@@ -156,8 +201,12 @@ def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow], split: str = "valid
         [(row.value or 0.0, row.gain or 0.0, row.simplification) for row in keeps],
     )
     before = base_by_chain(metric.goal, last, steps)
-    gain = last - before if metric.goal == "maximize" else before - last
+    gain = gain_of(before, last, metric.goal)
     simpler = [keep.simplification for keep in keeps]
     if any(simpler) and (all(simpler) or gain <= 0):
         return replace(claim, tolerance=metric.simplify_within or 0.0)
-    return replace(claim, gain=gain, before=before) if split == "validation" else claim
+    if split != "validation" or gain <= 0:
+        return claim
+    return replace(
+        claim, gain=gain, share=log_gain(before, last, metric.goal) if min(before, last) > 0 else None
+    )

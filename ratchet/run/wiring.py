@@ -11,23 +11,25 @@ from ratchet.config import Settings
 from ratchet.experiment.agents import Agents
 from ratchet.experiment.best_of import DraftChooser
 from ratchet.experiment.briefs import Briefs, Instructions
-from ratchet.experiment.bundles import Bundler
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.experiment import Stages
-from ratchet.experiment.near_misses import NearMisses
-from ratchet.experiment.promote import Promoter
 from ratchet.experiment.propose import Proposer
 from ratchet.experiment.queue import Queue
 from ratchet.experiment.review import Reviewer
 from ratchet.experiment.submissions import Submissions
-from ratchet.experiment.suite import WorstLossCheck
-from ratchet.experiment.trial import TrialFactory
+from ratchet.experiment.trial import Trials
 from ratchet.experiment.tuning import IdeaTuner
 from ratchet.project import Project, RunFolder
+from ratchet.proof.bench import Benches
+from ratchet.proof.promotion import Promoter, ProofRunner
+from ratchet.proof.proofs import Proofs
 from ratchet.repo.files import empty
 from ratchet.repo.git import Repository
 from ratchet.run.controls import listening
 from ratchet.run.repo_lock import RepoLock
+from ratchet.search.commits import Commits
+from ratchet.search.head import Head
+from ratchet.search.storage import HeadStorage
 from ratchet.services.activity import Activities
 from ratchet.services.alerts import Alerts, StoreRetry
 from ratchet.services.branch import Branch
@@ -68,6 +70,8 @@ class Runtime:
     journal: Journal
     activities: Activities
     branch: Branch
+    head: Head
+    head_storage: HeadStorage
     ledger: Ledger
     scheduler: Scheduler
     pool: CurrentPool
@@ -109,6 +113,8 @@ def open_runtime(
         scheduler = Scheduler(lambda: control.paused)
         pool = CurrentPool(project, repository, branch.base.commit, folder.setup, scheduler)
         stack.enter_context(closing(pool))
+        activities = Activities(journal, settings, control, alerts, mode.on_wait, mode.waits_out_outages)
+        head_storage = HeadStorage(store, journal, repository, branch, activities)
         yield Runtime(
             project=project,
             repository=repository,
@@ -120,7 +126,9 @@ def open_runtime(
             notifier=notifier,
             alerts=alerts,
             journal=journal,
-            activities=Activities(journal, settings, control, alerts, mode.on_wait, mode.waits_out_outages),
+            activities=activities,
+            head=Head(head_storage),
+            head_storage=head_storage,
             branch=branch,
             ledger=ledger,
             scheduler=scheduler,
@@ -134,7 +142,7 @@ def open_runtime(
                 ledger,
                 control,
                 SmallOutputs(folder),
-                Pairing(store, journal, settings, budget),
+                Pairing(store, journal, settings),
             ),
         )
 
@@ -162,16 +170,6 @@ def make_agents(runtime: Runtime, choice: Choice, method: str) -> Agents:
         Instructions(choice, team, method, journal.document("method", method, by_person=True))
     )
     history, memory = History(store, journal), Memory(store, journal, runtime.project)
-    near_misses = NearMisses(
-        store,
-        journal,
-        runtime.repository,
-        runtime.branch,
-        runtime.ledger,
-        runtime.budget,
-        settings,
-        runtime.activities,
-    )
     record = RecordFolder(runtime.record_path, store, journal, runtime.repository, runtime.pool)
     profiler = Profiler(settings, runtime.pool, runtime.scheduler, runtime.budget, journal, record)
     briefs = Briefs(
@@ -180,41 +178,53 @@ def make_agents(runtime: Runtime, choice: Choice, method: str) -> Agents:
         journal,
         history,
         memory,
-        runtime.branch,
+        runtime.head,
         runtime.ledger,
         record,
         profiler,
-        near_misses,
     )
     return Agents(instructions, briefs, settings, runtime.pool, runtime.budget, store, journal)
 
 
-def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages]:
-    """Make the queue that hands out experiments, and the stages that each goes through."""
+def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages, ProofRunner]:
+    """Make the queue that hands out experiments, the stages that each goes through, and the runner of proofs."""
     store, journal, settings, repository = (
         runtime.store,
         runtime.journal,
         runtime.settings,
         runtime.repository,
     )
-    branch, ledger, scheduler = runtime.branch, runtime.ledger, runtime.scheduler
-    bundler = Bundler(store, journal, agents.briefs.near_misses)
+    branch, head, ledger = runtime.branch, runtime.head, runtime.ledger
+    scheduler, evaluator, commits = runtime.scheduler, runtime.evaluator, Commits(repository)
     submissions = Submissions(store, journal, repository)
-    committer = Committer(repository, store, journal, settings, runtime.pool, submissions)
-    worst_loss = WorstLossCheck(store, journal, settings)
+    committer = Committer(repository, commits, store, journal, settings, runtime.pool, submissions)
+    benches = Benches(evaluator, ledger, branch, head, store, journal)
+    promoter = Promoter(head, runtime.head_storage, commits, branch, journal, runtime.notifier)
     stages = Stages(
-        Proposer(agents, bundler, submissions, settings, journal, branch),
-        DraftChooser(scheduler, committer, runtime.evaluator, settings),
-        IdeaTuner(agents, scheduler, committer, runtime.evaluator, journal, runtime.budget),
+        Proposer(agents, head, submissions, settings, journal),
+        DraftChooser(scheduler, committer, evaluator, settings),
+        IdeaTuner(agents, scheduler, committer, evaluator, journal, runtime.budget),
         committer,
-        TrialFactory(scheduler, committer, runtime.evaluator, branch, journal, bundler, settings),
-        worst_loss,
-        Reviewer(agents, bundler, journal, settings),
-        Promoter(
-            scheduler, committer, worst_loss, branch, bundler, ledger, journal, runtime.notifier, settings
-        ),
+        Trials(scheduler, committer, benches, evaluator, ledger, head, branch, promoter, journal, settings),
+        Reviewer(agents, journal),
     )
-    return Queue(store, journal, repository, branch, bundler, agents.instructions), stages
+    proofs = ProofRunner(
+        Proofs(head),
+        head,
+        promoter,
+        benches,
+        evaluator,
+        ledger,
+        scheduler,
+        runtime.activities,
+        journal,
+        settings,
+    )
+    return (
+        Queue(store, journal, repository, branch, head, runtime.budget, agents.instructions),
+        stages,
+        proofs,
+    )
 
 
 def _scratch_database(folder: RunFolder) -> Path:

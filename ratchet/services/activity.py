@@ -58,7 +58,7 @@ class Activity:
     def __init__(self, owner: Activities, experiment: int, cancel: Cancel, background: bool) -> None:
         self.experiment, self.cancel, self.background = experiment, cancel, background
         self.trial_has_begun = False  # if so, `ratchet stop` lets it finish, unless given `--now`
-        self.urgent = False  # a person waits for it, so it is the first to get a slot, even in a pause
+        self.urgent = False  # a proof or a person's change, which is the first to get a slot, even in a pause
         self.obstacle: str | None = None  # why the slot that it holds cannot be used now
         self.seconds_waited = 0.0  # for outages and obstacles to end, and for profiles
         self._owner, self._journal = owner, owner.journal

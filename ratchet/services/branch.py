@@ -1,6 +1,7 @@
 """The straight line of keeps, and the git branch that follows it."""
 
 import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from ratchet.store.rows import ExperimentRow
 
 @dataclass(frozen=True)
 class Version:
-    """A commit, and the experiment that made it. The baseline is 0, and a guess has the id of its last near miss.
+    """A commit, and the experiment that made it. The baseline is 0, and the head has the id of its last change.
 
     `Branch.best` stays one object until the next keep, so `is` tells whether a version is still the best.
     """
@@ -23,12 +24,23 @@ class Version:
     commit: Commit
 
 
+@dataclass(frozen=True)
+class Keep:
+    """A commit that is to go on the branch, and the fields that its experiment's row gets."""
+
+    parent: Version
+    version: Version
+    hypothesis: str
+    evidence: str
+    fields: Mapping[str, Any]
+
+
 class Branch:
     """Knows the best version. The database says what is kept, and git's branch is moved to match it."""
 
     def __init__(self, repository: Repository, store: Store, journal: Journal) -> None:
         self._repository, self._store, self._journal = repository, store, journal
-        self._best_lock = threading.Lock()  # makes the best, the peak and the near misses change together
+        self._best_lock = threading.Lock()  # makes the best and the peak change together
         self._git_lock = threading.Lock()  # held while git's branch is moved
         self.base = self.load(0, journal.run.base)
         self._peak: tuple[int, str | None] = (0, journal.run.base)
@@ -46,17 +58,24 @@ class Branch:
         return Version(experiment, self._repository.load(sha))
 
     def version_at(self, sha: str | None) -> Version:
-        """Return the version with this commit. If no experiment made it, as with some guesses, its id is 0."""
+        """Return the version with this commit. If no experiment made it, as with some heads, its id is 0."""
         if sha == (best := self.best).commit.sha:
             return best
         keep = self._store.experiment_with_commit(self._journal.run.name, sha or "")
         return self.load(keep.id if keep else 0, sha)
 
     def value(self, version: Version) -> float:
-        """Return the value that was recorded for the base or a keep."""
+        """Return the value that was recorded for the base, a keep or a promising change."""
         row = self._store.experiment(self._journal.run.name, version.experiment)
-        assert row and row.value is not None, "it is not on the branch"
+        assert row and row.value is not None, "it has no value"
         return row.value
+
+    def has(self, version: Version) -> bool:
+        """Check whether this is the base or a keep."""
+        if version is self.best or version.commit.sha == self.base.commit.sha:
+            return True
+        row = self._store.experiment(self._journal.run.name, version.experiment)
+        return row is not None and (row.outcome, row.commit) == (Outcome.KEPT, version.commit.sha)
 
     def peak(self) -> Version:
         """Return the version that simplifications are compared with, so that their small losses cannot add up.
@@ -67,21 +86,23 @@ class Branch:
             best, peak = self.best, self._peak
         return best if peak[0] == best.experiment else self.load(*peak)
 
-    def best_and_near_misses(self) -> tuple[Version, list[int]]:
-        """Return the best, and the near misses that wait on top of it. A bundle's keep changes both at once."""
+    def keep(self, keeps: Sequence[Keep]) -> None:
+        """Finish these experiments as kept, all or none, and make the last the best. `Head.keep` calls this."""
+        endings = {
+            keep.version.experiment: {
+                "outcome": Outcome.KEPT,
+                "reason": keep.evidence,
+                "commit": keep.version.commit.sha,
+                "tree": keep.version.commit.tree,
+                "parent": keep.parent.commit.sha,
+                **keep.fields,
+            }
+            for keep in keeps
+        }
         with self._best_lock:
-            return self.best, self._journal.run.near_misses
-
-    def keep(self, parent: Version, version: Version, reason: str, **fields: Any) -> ExperimentRow | None:
-        """Finish an experiment as kept, and make it the best. Returns None if `parent` is no longer the best."""
-        with self._best_lock:
-            if parent is not self.best:
-                return None
-            row = self._journal.finish(version.experiment, Outcome.KEPT, reason, **fields)
-            self.best = version
-            self._track_peak(row)
-        self.move_git_branch()
-        return row
+            for row in self._journal.finish_all(endings):
+                self._track_peak(row)
+            self.best = keeps[-1].version
 
     def move_git_branch(self) -> None:
         """Move git's branch to the best keep. If that would disturb the user, or fails, warn instead."""

@@ -67,7 +67,7 @@ class Budget:
         self._began = began - allowance.spent_seconds
         self._changed = threading.Condition()
         self._reserved = list[float]()
-        self._verification_evaluations = 0
+        self._held_back = 0  # evaluations
 
     @property
     def evaluation_seconds(self) -> float:
@@ -98,9 +98,9 @@ class Budget:
     def set_limits(self, limits: Limits) -> None:
         self._change(experiments=limits.experiments, seconds=limits.seconds, usd=limits.usd)
 
-    def reserve_for_verification(self, evaluations: int) -> None:
-        """Keep the time and the money for this many evaluations for the verification at the end."""
-        self._verification_evaluations = evaluations
+    def hold_back(self, evaluations: int) -> None:
+        """Keep the time and the money for this many evaluations for the end: the last proof and the verification."""
+        self._held_back = evaluations
 
     def experiments_left(self) -> float:
         row = self._row
@@ -112,7 +112,7 @@ class Budget:
 
     def working_seconds(self) -> float:
         """Return the time that experiments may still use."""
-        held_back = self._verification_evaluations * (self.evaluation_seconds * _TIME_MARGIN + 0.05)
+        held_back = self._held_back * (self.evaluation_seconds * _TIME_MARGIN + 0.05)
         if held_back:  # a noisy gain takes more pairs to verify, and a long run can spare the time for them
             whole = self._row.seconds or (self._row.deadline or self._row.at) - self._row.at
             held_back = max(held_back, min(_VERIFY_SECONDS, _VERIFY_SHARE * whole))
@@ -122,7 +122,7 @@ class Budget:
         """Return what is neither spent, reserved nor held back, or None without a dollar limit."""
         if self._row.usd is None:
             return None
-        return max(0.0, self._row.usd - self._row.spent_usd - sum(self._reserved) - self._verification_usd())
+        return max(0.0, self._row.usd - self._row.spent_usd - sum(self._reserved) - self._held_back_usd())
 
     def why_spent(self) -> str | None:
         """Say which limit allows no further experiment, if one does."""
@@ -131,16 +131,14 @@ class Budget:
             return f"the budget of {counted(row.experiments or 0, 'experiment')} is spent"
         if self.working_seconds() <= self.evaluation_seconds:
             return "the time is up"
-        left = math.inf if row.usd is None else row.usd - row.spent_usd - self._verification_usd()
+        left = math.inf if row.usd is None else row.usd - row.spent_usd - self._held_back_usd()
         if row.spent_usd and (left <= 0 or left < self.evaluation_usd):
             return f"the budget of ${row.usd:g} is spent"
         return None
 
-    def evaluations_left(self, after_seconds: float = 0.0) -> float:
-        """Return how many evaluations the time and the money still allow, if they begin after so many seconds."""
-        seconds, usd = self.working_seconds() - after_seconds, self.usd_left()
-        # One more is held back, since no experiment starts without the time for one.
-        by_time = seconds / (self.evaluation_seconds * _TIME_MARGIN + 0.05) - 1
+    def evaluations_left(self) -> float:
+        """Return how many evaluations the time and the money still allow."""
+        by_time, usd = self.working_seconds() / max(self.evaluation_seconds, 1e-9), self.usd_left()
         if usd is None or not self.evaluation_usd:
             return by_time
         return min(by_time, math.floor((usd + sum(self._reserved)) / self.evaluation_usd + 1e-6))
@@ -183,8 +181,8 @@ class Budget:
                 mean += (seconds - mean) * (0.3 if mean else 1)
             self._change(evaluation_usd=max(self.evaluation_usd, usd), evaluation_seconds=mean)
 
-    def _verification_usd(self) -> float:
-        return self._verification_evaluations * self.evaluation_usd
+    def _held_back_usd(self) -> float:
+        return self._held_back * self.evaluation_usd
 
     def _change(self, **fields: Any) -> None:
         with self._changed:

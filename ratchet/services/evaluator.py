@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field, replace
 from ratchet.config import Settings
 from ratchet.errors import Blocked, Outage
 from ratchet.evaluation.slot import MAX_OUTAGE_WAITS, Job, Result, Slot, evaluate_and_pay
+from ratchet.judge import Sample
+from ratchet.judge.allowance import free_pairs
 from ratchet.records import Failure, Outcome, Purpose, Usage, Way
 from ratchet.services.activity import Activity
 from ratchet.services.branch import Version
@@ -27,8 +29,12 @@ _BEST_ALERT_AFTER_BACKOFFS = (
 )
 _BEST_MAX_WAITS = 10  # after this many waits, it blocks the run
 # A candidate's code is new, so it may itself be the cause of an outage.
-_OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
-_SAVES_LOG_AND_OUTPUTS = (Purpose.BASELINE, *_OF_CANDIDATES)
+_OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.PROOF, Purpose.BEST_OF, Purpose.TUNING)
+_SAVES_LOG = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
+
+
+class BestFails(Blocked):
+    """Nothing can be measured, since even the best fails."""
 
 
 def new_seed() -> int:
@@ -36,14 +42,14 @@ def new_seed() -> int:
 
 
 @dataclass(frozen=True)
-class Pair:
+class MeasuredPair:
     """Holds the values of two versions that `measure_pair` ran on the same slot and seed, to time or verify them.
 
     Only their ratio means anything if they ran together, since they shared a core.
     """
 
-    before: float
-    after: float
+    before: Sample
+    after: Sample
     way: Way
     usage: tuple[Usage, Usage] | None = None  # of `before` and `after`, if they were watched
 
@@ -77,6 +83,19 @@ class Evaluator:
     baseline_file_modes: Mapping[str, int] = field(default_factory=dict)  # of what its `run` wrote, by path
     metric_source: str = ""  # the line or the path that gave the metric, when the best was last measured
 
+    @property
+    def free_pairs(self) -> int:
+        """Return how many pairs every candidate may have, by what evaluations and proposals have lately taken."""
+        budget, thinking = self.budget, self.journal.run.proposal_seconds
+        return free_pairs(budget.evaluation_seconds, budget.evaluation_usd, thinking, budget.whole_seconds())
+
+    @property
+    def times_in_pairs(self) -> bool:
+        return self.pairing.uses_timing_pairs
+
+    def affordable_pairs(self) -> float:
+        return self.budget.evaluations_left() / 2
+
     def measure(
         self,
         activity: Activity,
@@ -88,14 +107,16 @@ class Evaluator:
         split: str = "validation",
         seed: int | None = None,
         may_cause_outage: bool = False,
-    ) -> float | Failure:
+    ) -> Sample | Failure:
         """Evaluate a version once, on `seed` or a fresh one, and return its value or why it has none.
 
         Outages are waited out. For a candidate, or other code that `may_cause_outage` itself, Outage is raised after
         a few in a row.
         """
         job = replace(
-            self._job(version, split, seed), checks=checks, hold_outputs=purpose in _SAVES_LOG_AND_OUTPUTS
+            self._job(version, split, seed),
+            checks=checks,
+            hold_outputs=purpose in (*_SAVES_LOG, Purpose.PROOF),
         )
         if purpose is Purpose.BASELINE:
             job = replace(job, prints_cpu=None)
@@ -103,7 +124,7 @@ class Evaluator:
             activity, slot, [job], may_cause_outage or purpose in _OF_CANDIDATES
         )
         result = self._record(slot, job, purpose, result, epoch)
-        if purpose in _SAVES_LOG_AND_OUTPUTS:
+        if purpose in _SAVES_LOG:
             self._save_log_and_outputs(activity, version, result)
         if result.value is None:
             return _failure(result)
@@ -113,7 +134,7 @@ class Evaluator:
                 result.file_modes or self.baseline_file_modes,
             )
             self.metric_source = result.source
-        return result.value
+        return _sample(result, job)
 
     def measure_pair(
         self,
@@ -126,18 +147,18 @@ class Evaluator:
         in_turn: bool = False,
         after_first: bool = False,
         split: str = "validation",
-    ) -> Pair | BrokenPair:
+    ) -> MeasuredPair | BrokenPair:
         """Evaluate two versions on one slot and one fresh seed, and store both measurements.
 
         They run together if both were seen to be fit for it, unless `in_turn` says that each must run alone.
         Alternate `after_first` from pair to pair, so that a steady drift cancels out. Timing and verification
-        use this. The proof of any other metric does not: there the judge pairs single measurements by their seed.
+        use this. The pairs of any other metric are made of single measurements.
         """
         way = self.pairing.choose(slot.name, before.commit.tree, after.commit.tree).way
         way = Way.IN_TURN if in_turn else way
         versions, first = (before, after), self._job(before, split)
         jobs = (first, self._job(after, split, first.seed))
-        purposes = (Purpose.INCUMBENT if purpose is Purpose.CANDIDATE else purpose, purpose)
+        purposes = (Purpose.INCUMBENT if purpose in (Purpose.CANDIDATE, Purpose.PROOF) else purpose, purpose)
         rounds = [[0, 1]] if way is Way.TOGETHER else [[1], [0]] if after_first else [[0], [1]]
         results, conditions = dict[int, Result](), set[tuple[int, str]]()
         for sides in rounds:
@@ -150,7 +171,7 @@ class Evaluator:
                 results[at] = self._record(slot, jobs[at], purposes[at], result, epoch, way, completes)
             for at in reversed(sides):
                 if results[at].value is None:
-                    if purposes[at] in _SAVES_LOG_AND_OUTPUTS and way is Way.IN_TURN:
+                    if purposes[at] in _SAVES_LOG and way is Way.IN_TURN:
                         self._save_log_and_outputs(activity, versions[at], results[at])
                     both = all(results[side].value is None for side in sides) and way is Way.TOGETHER
                     return BrokenPair(versions[at], _failure(results[at]), way, first.seed, both)
@@ -160,9 +181,11 @@ class Evaluator:
             )
         old, new = results[0], results[1]
         usage = (old.usage, new.usage) if old.usage and new.usage else None
-        return Pair(old.value or 0.0, new.value or 0.0, way, usage)
+        return MeasuredPair(_sample(old, first), _sample(new, first), way, usage)
 
-    def complete_pair(self, activity: Activity, slot: Slot, best: Version, candidate: Version) -> Pair | None:
+    def complete_pair(
+        self, activity: Activity, slot: Slot, best: Version, candidate: Version
+    ) -> MeasuredPair | None:
         """Make a pair in turn out of the measurement of a candidate that the slot has just made, by adding the best's.
 
         Returns None if that does not work out, so that a whole pair is needed.
@@ -173,8 +196,12 @@ class Evaluator:
         job = self._job(best, latest.split, latest.seed)
         epoch, (result,) = self._evaluate(activity, slot, [job], may_cause_outage=False)
         alike = (epoch, slot.name) == (latest.epoch, latest.slot)
-        value = self._record(slot, job, Purpose.INCUMBENT, result, epoch, Way.IN_TURN, alike).value
-        return Pair(value, latest.value, Way.IN_TURN) if alike and value is not None else None
+        result = self._record(slot, job, Purpose.INCUMBENT, result, epoch, Way.IN_TURN, alike)
+        if not alike or result.value is None:
+            return None
+        return MeasuredPair(
+            _sample(result, job), Sample(latest.value, latest.seed, latest.members), Way.IN_TURN
+        )
 
     def measure_best(
         self,
@@ -185,33 +212,36 @@ class Evaluator:
         seed: int | None = None,
         *,
         checks: bool = False,
-    ) -> bool:
-        """Measure a version that has worked before, first on `seed`. Returns True if no step of it failed.
+    ) -> tuple[Sample, bool]:
+        """Measure a version that has worked before, first on `seed`. Returns its value, and whether it never failed.
 
         Outages are waited out, and so is a failure, which is taken for the machine's.
-        Raises Blocked if it goes on failing.
+        Raises BestFails if it goes on failing.
         """
         failures: list[Failure] = []
 
-        def attempt() -> None:
-            failure = self.measure(
+        def attempt() -> Sample:
+            found = self.measure(
                 activity, slot, best, purpose, checks=checks, seed=None if failures else seed
             )
-            if isinstance(failure, Failure):
-                failures.append(failure)
-                raise Outage(
-                    f"the best so far fails too, so the machine or a service is at fault: {failure.reason}"
-                )
+            if isinstance(found, Sample):
+                return found
+            failures.append(found)
+            raise Outage(
+                f"the best so far fails too, so the machine or a service is at fault: {found.reason}"
+            )
 
         try:
-            activity.retry(attempt, max_waits=_BEST_MAX_WAITS, alert_after=_BEST_ALERT_AFTER_BACKOFFS)
+            sample = activity.retry(
+                attempt, max_waits=_BEST_MAX_WAITS, alert_after=_BEST_ALERT_AFTER_BACKOFFS
+            )
         except Outage as outage:
-            raise Blocked(
+            raise BestFails(
                 f"The best so far (experiment {best.experiment}) worked before, but has now failed {len(failures)} "
                 f"times in a row: {failures[-1].reason.rstrip('.')}. Mend what the steps need, which "
                 "`ratchet doctor` helps to find, and run again."
             ) from outage
-        return not failures
+        return sample, not failures
 
     def save_outputs(self, activity: Activity, slot: Slot, experiment: int) -> None:
         """Replace the experiment's saved outputs by those of the candidate that this slot has measured last."""
@@ -229,7 +259,7 @@ class Evaluator:
         self, activity: Activity, slot: Slot, jobs: list[Job], may_cause_outage: bool
     ) -> tuple[int, list[Result]]:
         """Run one job, or two together, and wait out outages. Return the epoch in which they began, and the results."""
-        if activity.background:
+        if activity.background and not activity.urgent:
             activity.wait_while_paused()  # experiments are held back by the scheduler instead
         found = activity.retry(
             lambda: self._evaluate_once(activity, slot, jobs),
@@ -325,11 +355,15 @@ class Evaluator:
             crashed=failure is not None and failure.outcome is Outcome.CRASHED,
             seconds=result.seconds,
             numbers=dict(result.numbers),
-            curves=result.curves if purpose in _SAVES_LOG_AND_OUTPUTS else {},
+            curves=result.curves if purpose in _SAVES_LOG else {},
             members=dict(result.members),
             usd=result.usd,
             usage=asdict(result.usage) if result.usage else {},
         )
+
+
+def _sample(result: Result, job: Job) -> Sample:
+    return Sample(result.value or 0.0, job.seed, result.members)
 
 
 def _failure(result: Result) -> Failure:

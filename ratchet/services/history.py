@@ -1,13 +1,13 @@
 """What agents are told of the run so far. It is read from the database, is bounded, and has no holdout number."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from functools import cached_property, lru_cache
 
 from ratchet.config import CPU_SECONDS, WALL_SECONDS, names_time
 from ratchet.records import (
     COMPLETED,
+    IN_THE_CODE,
     NOT_KEPT,
     Curves,
     ExperimentSummary,
@@ -48,26 +48,19 @@ class History:
         rows = (row for name in names for row in self._store.experiments(name, *COMPLETED, last=RECENT))
         return tuple(map(summary_of, rows))[-RECENT:]
 
-    def keeps(self) -> tuple[ExperimentSummary, ...]:
-        return self._latest_finished((Outcome.KEPT,), KEEPS)
+    def in_the_code(self) -> tuple[ExperimentSummary, ...]:
+        """Return the latest changes that proposals start from: the keeps, and then the promising ones."""
+        promising = [
+            summary_of(row, self._numbers_at(row.parent)) for row in self._store.promising(self._run)
+        ]
+        keeps = self._latest_finished(
+            (Outcome.KEPT,), KEEPS
+        )  # read last, since a proof may keep some meanwhile
+        kept = {keep.id for keep in keeps}
+        return (*keeps, *(one for one in promising if one.id not in kept))[-KEEPS:]
 
-    def in_the_code(
-        self, others: Sequence[ExperimentSummary], in_guess: Sequence[int]
-    ) -> tuple[ExperimentSummary, ...]:
-        """Return the changes that proposals start from, all as keeps. A bundle is replaced by its parts.
-
-        `in_guess` has the near misses in the best guess. They and the parts are looked up in `others`.
-        """
-        known, steps = {one.id: one for one in others}, list[ExperimentSummary]()
-        for keep in self.keeps():
-            parts = [known[id] for id in keep.parts if id in known]
-            if parts and len(parts) == len(keep.parts):
-                steps += (replace(one, outcome=Outcome.KEPT, reason=f"proven in {keep.id}") for one in parts)
-            else:
-                steps.append(keep)
-        guessed = (known[id] for id in in_guess if id in known)
-        steps += (replace(one, outcome=Outcome.KEPT, reason="not proven yet") for one in guessed)
-        return tuple(steps[-KEEPS:])
+    def taken_out(self) -> tuple[ExperimentSummary, ...]:
+        return tuple(map(summary_of, self._store.taken_out(self._run)))
 
     def others(self, experiment: int) -> tuple[ExperimentSummary, ...]:
         """Return the latest attempts that were not kept, and then all unfinished ones but this experiment."""
@@ -76,9 +69,9 @@ class History:
         listed = {experiment, *(one.id for one in finished)}
         return (*finished, *(summary_of(row) for row in unfinished if row.id not in listed))[-RECENT:]
 
-    def since_parent_changed(self, in_guess: Sequence[int] = ()) -> tuple[int, bool]:
+    def since_parent_changed(self) -> tuple[int, bool]:
         """Return how many experiments were completed since the code last changed, and whether a panel has met since."""
-        ids = [*self._store.finished_ids(self._run, (Outcome.KEPT,), 1), *in_guess[-1:]]
+        ids = self._store.finished_ids(self._run, IN_THE_CODE, 1)
         kept_at = [row.finished_at or 0.0 for row in self._store.experiments_with_ids(self._run, ids)]
         meeting = any(row.route == Route.PANEL for row in self._journal.unfinished())
         routes = self._store.routes_since(self._run, max(kept_at, default=0.0))
@@ -90,12 +83,12 @@ class History:
             f"On experiment {row.experiment} ({row.text}) the person {row.answer} it. {row.reply}".strip()
             for row in self._store.corrections(self._run, CORRECTIONS)
         )
-        if undos := self._store.undos(self._run):
-            retried = {row.retries for row in self._store.experiments(self._run, Outcome.KEPT, last=KEEPS)}
-            undos = [row for row in undos if row.undoes not in retried][-CORRECTIONS:]
+        taken_out = self._store.taken_out(self._run)[-CORRECTIONS:]
+        notes = {row.undoes: row.note for row in self._store.undos(self._run)} if taken_out else {}
         undone = (
-            f"The person took a keep out ({row.hypothesis}). Do not bring it back. {row.note}"
-            for row in undos
+            f"The person took experiment {row.id} out ({row.hypothesis}). Do not bring it back. "
+            + notes.get(row.id, row.reason)
+            for row in taken_out
         )
         return (*answers, *map(str.strip, undone))
 
@@ -110,7 +103,7 @@ class History:
 
     def _curves(self, experiment: int) -> Curves:
         row = self._store.experiment(self._run, experiment)
-        return self._store.curves(self._run, experiment, row.tree) if row else {}
+        return self._store.curves(row) if row else {}
 
     def _read_numbers_at(self, commit: str | None) -> Mapping[str, float]:
         row = self._store.experiment_with_commit(self._run, commit) if commit else None
@@ -132,13 +125,12 @@ def summary_of(row: ExperimentRow, parent_numbers: Mapping[str, float] | None = 
         row.tuning,
         row.usd,
         row.seconds,
-        undecided=is_undecided(row.outcome, row.gain, row.gain_error, bundle=bool(row.parts)),
+        undecided=is_undecided(row.outcome, row.gain, row.gain_error),
         files=tuple(row.files),
         changed_numbers=_changed_numbers(parent_numbers or {}, row.numbers),
         note=row.note,
         builds_on=row.builds_on,
         members=row.members,
-        parts=tuple(row.parts),
     )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from ratchet.project import RunFolder
@@ -18,7 +19,8 @@ from ratchet.text import one_line, plain
 class Journal:
     """Writes the run's row and its experiments' rows, which nothing else does.
 
-    It keeps the unfinished ones in memory, and changes them there only after the database has taken the change.
+    It keeps the open ones in memory, which are unfinished or promising, and changes them there only
+    after the database has taken the change.
     Every write survives `kill -9`. A `durable` one is slower, and also survives a power cut.
     """
 
@@ -35,7 +37,7 @@ class Journal:
         self._store, self._run, self._budget = store, run, budget
         self._listener, self._notifier = listener, notifier
         self._lock = threading.RLock()
-        rows = store.experiments(run.name, Outcome.RUNNING, Outcome.WAITING)
+        rows = store.experiments(run.name, Outcome.RUNNING, Outcome.WAITING, Outcome.PROMISING)
         self._open = {row.id: row for row in rows}
         self._last_finished_at = store.last_finished_at(run.name)
         if (baseline := store.experiment(run.name, 0)) and baseline.outcome != Outcome.BASELINE:
@@ -81,7 +83,7 @@ class Journal:
     def unfinished(self) -> list[ExperimentRow]:
         """Return the experiments that are in flight or parked, without the baseline."""
         with self._lock:
-            return [row for row in self._open.values() if row.id]
+            return [row for row in self._open.values() if row.id and self.is_unfinished(row.id)]
 
     def experiments_left_to_start(self) -> float:
         """Return how many more experiments the budget allows, beyond the unfinished ones."""
@@ -91,10 +93,13 @@ class Journal:
             )
 
     def is_unfinished(self, id: int) -> bool:
+        return (row := self._open.get(id)) is not None and row.outcome != Outcome.PROMISING
+
+    def is_open(self, id: int) -> bool:
         return id in self._open
 
     def row(self, id: int) -> ExperimentRow:
-        """Return an unfinished experiment as it stands now."""
+        """Return an open experiment as it stands now."""
         return self._open[id]
 
     def begin(
@@ -104,18 +109,6 @@ class Journal:
         with self._lock:
             self._store.begin_experiment(row, suggestion, submission)
             self._open[row.id] = row
-
-    def add_near_miss(self, id: int) -> list[int]:
-        """Put an experiment at the end of the queue for bundles, and return that queue."""
-        with self._lock:
-            self.update_run(near_misses=[*self._run.near_misses, id], durable=False)
-            return self._run.near_misses
-
-    def drop_near_misses(self, ids: set[int]) -> None:
-        """Take near misses out of the queue for bundles."""
-        with self._lock:
-            if not ids.isdisjoint(self._run.near_misses):
-                self.update_run(near_misses=[id for id in self._run.near_misses if id not in ids])
 
     def update(self, id: int, *, durable: bool = False, **fields: Any) -> None:
         """Change an unfinished experiment."""
@@ -149,46 +142,47 @@ class Journal:
         self.update(id, outcome=Outcome.WAITING, reason=reason, durable=True)
         self._listener.doing(id, None)
 
-    def finish(
-        self, id: int, outcome: Outcome, reason: str, *, parts_stay_waiting: bool = False, **fields: Any
-    ) -> ExperimentRow:
-        """Give an experiment its outcome for good, and charge it to the budget in the same transaction.
+    def finish(self, id: int, outcome: Outcome, reason: str, **fields: Any) -> ExperimentRow:
+        """Give an open experiment its outcome."""
+        return self.finish_all({id: {"outcome": outcome, "reason": reason, **fields}})[0]
 
-        The experiment is removed from the list of waiting near misses, unless `fields` has `near_miss=True`.
-        A bundle's parts are removed from that list too, unless `parts_stay_waiting`.
-        """
+    def finish_all(self, endings: Mapping[int, Mapping[str, Any]]) -> list[ExperimentRow]:
+        """Give open experiments their outcomes, by id, and charge them to the budget, all in one transaction."""
         with self._lock:
-            row = self._finished(id, outcome, reason, **fields)
-            count = int(outcome in COMPLETED and row.route != Route.PERSON)
-            no_longer_waiting = {
-                *(() if parts_stay_waiting else row.parts),
-                *(() if row.near_miss else (id,)),
-            }
-            run = self._run.changed(
-                near_misses=[one for one in self._run.near_misses if one not in no_longer_waiting]
+            rows = [self._finished(id, **fields) for id, fields in endings.items()]
+            count = sum(
+                row.outcome in COMPLETED and row.route != Route.PERSON and self.is_unfinished(row.id)
+                for row in rows
             )
             allowance = self._budget.tally()
-            self._store.save(
-                row, run, allowance.changed(spent_experiments=allowance.spent_experiments + count)
-            )
+            self._store.save(*rows, allowance.changed(spent_experiments=allowance.spent_experiments + count))
             self._budget.spend(experiments=count)
-            return self._close(row, run)
+            for row in rows:
+                self._close(row)
+            return rows
+
+    def forget(self, id: int) -> None:
+        """Delete an experiment for which there turned out to be nothing to try."""
+        with self._lock:
+            self._store.forget_experiment(self._open[id])
+            del self._open[id]
+            self._listener.doing(id, None)
 
     def interrupt(self, id: int, why: str) -> None:
         """Close an experiment that was cut off, or park it if approval was asked for or it reached its review."""
         with self._lock:
             row = self._open[id]
-            self.drop_near_misses({id})
             if asked := self._store.latest_approval(row.run, id):
                 self.park(id, "answered; it goes on with the run" if asked.answer else row.reason)
             elif row.reached_review:
                 self.park(
-                    id, "a promising change that was cut off in or after its review; it goes on with the run"
+                    id,
+                    "a change that looked better, and was cut off in or after its review; it goes on with the run",
                 )
             else:
                 row = self._finished(id, Outcome.INTERRUPTED, why)
                 self._store.interrupt_experiment(row)
-                self._close(row, self._run)
+                self._close(row)
 
     # Everything else
 
@@ -231,14 +225,18 @@ class Journal:
         self._last_finished_at = at = max(time.time(), self._last_finished_at + 1e-5)
         return self._open[id].changed(outcome=outcome, reason=one_line(reason, 600), finished_at=at, **fields)
 
-    def _close(self, row: ExperimentRow, run: RunRow) -> ExperimentRow:
-        self._run = run
-        del self._open[row.id]
+    def _close(
+        self,
+        row: ExperimentRow,
+    ) -> None:
+        if row.outcome == Outcome.PROMISING:
+            self._open[row.id] = row
+        else:
+            del self._open[row.id]
         if row.outcome in (Outcome.BASELINE, Outcome.KEPT):
             self._notifier.note_best(row)
         self._listener.doing(row.id, None)
         self._listener.finished(row)
-        return row
 
 
 def _sum(total: float | None, usd: float | None) -> float | None:

@@ -5,25 +5,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from ratchet.judge import Evidence, Noise
+from ratchet.judge import Evidence, Noise, Sample
 from ratchet.records import Goal, Outcome, Purpose, Way
 from ratchet.services.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import MeasurementRow
 
 # The judge sees only these. It does not see values that were picked for being best, or those that check its work.
-FOR_THE_JUDGE = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.INCUMBENT, Purpose.RECHECK)
+FOR_THE_JUDGE = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.PROOF, Purpose.INCUMBENT, Purpose.RECHECK)
 _FLAKY_FOR = 200  # measurements after a failure of the best
 
 
 class Ledger:
-    """Holds the judge's evidence. Measurements reach it by `_add_to_evidence`, in the same order live and on replay."""
+    """Holds the judge's evidence. Measurements reach it by `_take_in`, in the same order live and on replay."""
 
     def __init__(self, store: Store, journal: Journal) -> None:
         self._store, self._journal = store, journal
         self._evidence = Evidence(cast(Goal, journal.run.goal))
         self._lock = threading.RLock()
         self.crashes_in_a_row = 0  # of candidates
+        self.measurements_since_proof = 0
         self._since_best_failed = _FLAKY_FOR
         self._replay()
 
@@ -43,7 +44,7 @@ class Ledger:
 
     @contextmanager
     def evidence(self) -> Iterator[Evidence]:
-        """Lend the evidence for asking the judge. No measurement is added while the block runs."""
+        """Lend the evidence. No measurement is added while the block runs."""
         with self._lock:
             yield self._evidence
 
@@ -59,54 +60,44 @@ class Ledger:
                 and epoch == self.epoch
                 and not row.pairing
             ):
-                is_first_value_of_tree = self._evidence.current_value(row.tree) is None
-                row = row.changed(epoch=epoch, first=is_first_value_of_tree)
-            self._add_to_evidence(row := self._store.add(row, durable=False))
+                row = row.changed(epoch=epoch)
+            self._take_in(row := self._store.add(row, durable=False))
             if row.epoch is not None and self.noise.sd != self._journal.run.noise:
                 self._journal.update_run(noise=self.noise.sd, durable=False)
             return row
-
-    def forget(self, tree: str) -> None:
-        """Drop the values of a tree that is no longer on trial and was not kept."""
-        with self._lock:
-            self._evidence.forget(tree)
 
     def start_epoch(self, **run_fields: Any) -> None:
         """Note that the conditions have changed. `run_fields` are stored in the same transaction."""
         with self._lock:
             self._journal.update_run(epoch=self.epoch + 1, **run_fields)
-            self._evidence.forget_all()
+            self._evidence.forget_values()
 
-    def _add_to_evidence(self, row: MeasurementRow) -> None:
-        """Count a measurement's failure, or give its value to the judge."""
+    def _take_in(self, row: MeasurementRow) -> None:
+        """Count a measurement and its failure, and give its value to the judge."""
         if row.purpose == Purpose.CANDIDATE and (row.crashed or row.value is not None):
             self.crashes_in_a_row = self.crashes_in_a_row + 1 if row.crashed else 0
         if row.purpose in FOR_THE_JUDGE:
             self._since_best_failed = 0 if self._is_failure_of_best(row) else self._since_best_failed + 1
+            self.measurements_since_proof = (
+                0 if row.purpose == Purpose.PROOF else self.measurements_since_proof + 1
+            )
         if row.value is not None and row.epoch is not None:
-            if row.first:  # the live judge held no value of this tree then, so a replay must not either
-                self._evidence.forget(row.tree)
-            self._evidence.add(row.tree, row.slot, row.value, row.seed)
+            self._evidence.add(row.tree, row.slot, Sample(row.value, row.seed, row.members))
 
     def _is_failure_of_best(self, row: MeasurementRow) -> bool:
-        """Check whether the base or a keep failed when it ran alone. The guess may just have a faulty part."""
-        if row.value is not None or row.purpose == Purpose.CANDIDATE or row.pairing == Way.TOGETHER:
+        """Check whether the base or a keep failed when it ran alone. The head may just have a faulty change."""
+        on_trial = row.purpose in (Purpose.CANDIDATE, Purpose.PROOF)
+        if row.value is not None or on_trial or row.pairing == Way.TOGETHER:
             return False
         measured = self._store.experiment(row.run, row.experiment)
         return row.experiment == 0 or (measured is not None and measured.outcome == Outcome.KEPT)
 
     def _replay(self) -> None:
         run, epoch = self._journal.run, 0
-        rows = self._store.measurements(run.name, *FOR_THE_JUDGE)
-        for row in rows:
+        for row in self._store.measurements(run.name, *FOR_THE_JUDGE):
             if row.epoch is not None and row.epoch != epoch:
                 epoch = row.epoch
-                self._evidence.forget_all()
-            self._add_to_evidence(row)
+                self._evidence.forget_values()
+            self._take_in(row)
         if epoch != run.epoch:
-            self._evidence.forget_all()
-        on_branch = {
-            row.tree for row in (self._store.experiment(run.name, 0), *self._store.keeps(run)) if row
-        }
-        for tree in {row.tree for row in rows} - on_branch - {run.guess}:
-            self._evidence.forget(tree)
+            self._evidence.forget_values()

@@ -3,15 +3,15 @@
 import math
 import threading
 from collections import defaultdict, deque
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import cast
 
 from ratchet.config import CPU_SECONDS, WALL_SECONDS, Settings
-from ratchet.judge import Noise, pairs
+from ratchet.judge import Noise
+from ratchet.judge.gains import log_gain
 from ratchet.judge.noise import estimate_noise
 from ratchet.reading.units import involves_time
-from ratchet.records import Goal, Purpose, Timing, Usage, Way
-from ratchet.services.budget import Budget
+from ratchet.records import Goal, Purpose, Usage, Way
 from ratchet.services.current import Current
 from ratchet.services.journal import Journal
 from ratchet.store import Store
@@ -19,10 +19,12 @@ from ratchet.store.rows import MeasurementRow
 
 # A step counts as one busy thread if it is idle, or has several threads busy, for at most this share of its time.
 _IDLE_SHARE, _PARALLEL_SHARE = 0.1, 0.05
+# Two versions that do the same work differ by about this much, through the layout of their code in memory.
+LAYOUT_BIAS = 0.0025
+KNOWN_AFTER = 6  # residuals, which show the noise of a way
 _MEMORY_SHARE = 0.4  # of the free memory, for one of the two
 _LOOKS, _TREES, _RESIDUALS = 3, 200, 40  # how many of the latest are remembered
 _CLASHES = 3  # a version that fails this often in a row on a shared core is not put there again
-_FEWEST_RESIDUALS = 2
 _TIES = 2  # a number that ties in all of at least this many pairs of one version is not read from a clock
 
 
@@ -39,16 +41,14 @@ class _Series:
     """Holds what one slot's pairs of one way have shown."""
 
     residuals: deque[float] = field(default_factory=lambda: deque(maxlen=_RESIDUALS))
-    seconds: deque[float] = field(default_factory=lambda: deque(maxlen=_LOOKS * 3))
     last: tuple[tuple[str, str], float] | None = None  # the trees of the latest pair, and its gain
 
-    def add(self, trees: tuple[str, str], gain: float, seconds: float) -> None:
+    def add(self, trees: tuple[str, str], gain: float) -> None:
         if trees[0] == trees[1]:
             self.residuals.append(abs(gain))
         elif self.last and self.last[0] == trees:
             self.residuals.append(abs(gain - self.last[1]) / math.sqrt(2))
         self.last = trees, gain
-        self.seconds.append(seconds)
 
 
 class Pairing:
@@ -57,8 +57,8 @@ class Pairing:
     Live and on replay, that changes only through `take_in`, so a restarted daemon decides as the live one would.
     """
 
-    def __init__(self, store: Store, journal: Journal, settings: Current[Settings], budget: Budget) -> None:
-        self._journal, self._settings, self._budget = journal, settings, budget
+    def __init__(self, store: Store, journal: Journal, settings: Current[Settings]) -> None:
+        self._journal, self._settings = journal, settings
         self._goal = cast(Goal, journal.run.goal)
         self._lock = threading.RLock()
         self._latest: dict[str, MeasurementRow] = {}  # by slot
@@ -81,7 +81,7 @@ class Pairing:
 
     @property
     def uses_timing_pairs(self) -> bool:
-        """Check whether `TimingTrial` makes the comparisons: the metric is a time, and its values vary as times do."""
+        """Check whether `TimedPairs` makes the comparisons: the metric is a time, and its values vary as times do."""
         with self._lock:
             clockless = len(self._ties) >= _TIES and all(self._ties)
             varies = len(set(self._baseline)) > 1
@@ -144,7 +144,7 @@ class Pairing:
             if trouble := next(filter(None, map(_conflict, looks)), None) or (all(habits) and habits[-1]):
                 return Choice(Way.IN_TURN, f"`run` {trouble}")
         together, in_turn = self.noise(slot, Way.TOGETHER), self.noise(slot, Way.IN_TURN)
-        if min(together.df, in_turn.df) >= pairs.PRIOR_WEIGHT and 2 * in_turn.sd + pairs.BIAS < together.sd:
+        if min(together.df, in_turn.df) >= KNOWN_AFTER and 2 * in_turn.sd + LAYOUT_BIAS < together.sd:
             return Choice(Way.IN_TURN, "that is the less noisy way here")
         return Choice(Way.TOGETHER, "`run` is one busy thread")
 
@@ -159,36 +159,10 @@ class Pairing:
         with self._lock:
             return estimate_noise(self._series[slot, way].residuals)
 
-    def allowance(self, slot: str, way: Way) -> int:
-        """Return the most pairs that one trial may take, by what pairs have lately cost."""
-        with self._lock:
-            seconds = sorted(self._series[slot, way].seconds or self._series[slot, Way.IN_TURN].seconds)
-        usual = seconds[len(seconds) // 2] if seconds else math.inf
-        return pairs.allowance(usual, costs_money=bool(self._budget.evaluation_usd))
-
-    def uncalibrated(self, slot: str, best: str) -> Way | None:
-        """Return a way whose noise is too little known to begin trials, if any. Dear pairs are taken sparingly."""
-        for way in (self.choose(slot, best).way, Way.IN_TURN):
-            wanted = (
-                pairs.PRIOR_WEIGHT
-                if self.allowance(slot, way) >= pairs.CHEAP_ALLOWANCE
-                else _FEWEST_RESIDUALS
-            )
-            if self.noise(slot, way).df < wanted:
-                return way
-        return None
-
-    def publish(self, slot: str, best: str) -> None:
-        """Store for `status` which way is in force, and the smallest gain that it can show."""
-        found: dict[str, object] = {}
-        if self.uses_timing_pairs:
-            choice = self.choose(slot, best)
-            noise, most = self.noise(slot, choice.way), self.allowance(slot, choice.way)
-            smallest = abs(pairs.after_gain(1, pairs.smallest_gain(noise, most), self._goal) - 1)
-            figures = (noise.sd, smallest) if noise.df else (None, None)
-            found = asdict(Timing(choice.way.value, choice.why, most, *figures))
-        if found != self._journal.run.pairing:
-            self._journal.update_run(pairing=found, durable=False)
+    def uncalibrated(self, slot: str, best: str, residuals: int) -> Way | None:
+        """Return a way whose noise rests on fewer residuals than these, if there is one."""
+        ways = (self.choose(slot, best).way, Way.IN_TURN)
+        return next((way for way in ways if self.noise(slot, way).df < residuals), None)
 
     def _note_clash(self, row: MeasurementRow, earlier: MeasurementRow | None) -> None:
         """Note whether a version worked on a shared core. Beside itself, both copies must have."""
@@ -202,9 +176,8 @@ class Pairing:
 
     def _add_pair(self, one: MeasurementRow, other: MeasurementRow, way: Way) -> None:
         one, other = sorted((one, other), key=lambda row: row.tree)
-        gain = pairs.pair_gain(one.value or 0.0, other.value or 0.0, self._goal)
-        seconds = max(one.seconds, other.seconds) if way is Way.TOGETHER else one.seconds + other.seconds
-        self._series[one.slot, way].add((one.tree, other.tree), gain, seconds)
+        gain = log_gain(one.value or 0.0, other.value or 0.0, self._goal)
+        self._series[one.slot, way].add((one.tree, other.tree), gain)
 
     def _habit(self, usage: Usage) -> str | None:
         """Say how a step that ran alone differs from one busy thread, if it does."""

@@ -90,7 +90,7 @@ class Profiler:
                 self.journal.charge(activity.experiment, usd=usd)
 
         def attempt() -> Result:
-            with self.scheduler.lease(activity) as (slot,):
+            with self.scheduler.lease(activity) as slot:
                 activity.wait_until_clear(lambda: slot.obstacle(self.settings.value))
                 with (
                     self.budget.reserve(self.budget.evaluation_usd, activity.cancel),

@@ -1,7 +1,8 @@
 """Keeps `$RATCHET_RECORD` up to date: the folder in which agents read what every experiment did.
 
 It is made from the database, git and the logs, so it can be deleted at any time. Each experiment is written
-once, when it has finished. Only editable files and a candidate's own measurements go in, so it has nothing of
+when it has finished, and a promising one again when it is kept or dropped.
+Only editable files and a candidate's own measurements go in, so it has nothing of
 `hidden` or of the holdout.
 """
 
@@ -39,7 +40,7 @@ _COLUMNS = (
     "reason",
     "note",
 )
-_STAMP = ".made-for"
+_STAMP, _PROMISING = ".made-for", ".promising"
 
 
 class RecordFolder:
@@ -112,6 +113,8 @@ class RecordFolder:
     def _add_latest(self, after: float) -> float:
         run, index = self._journal.run.name, self.path / "index.tsv"
         rows = self._store.experiments_with_ids(run, self._store.finished_ids(run, _FINISHED, 2**31, after))
+        if any((self.path / "experiments" / str(row.id)).exists() for row in rows):
+            return self._add_all()  # a promising change has ended, so its line in the index is out of date
         if rows:
             self._add_experiments(self.path, rows)
             index.chmod(0o644)
@@ -129,7 +132,10 @@ class RecordFolder:
         (top / "experiments").mkdir(exist_ok=True)
         for row in rows:
             self._repository.cancel.check()
-            if not (folder := top / "experiments" / str(row.id)).exists():
+            folder = top / "experiments" / str(row.id)
+            if row.outcome != Outcome.PROMISING and (folder / _PROMISING).exists():
+                remove(folder)
+            if not folder.exists():
                 draft = self.path / ".draft"
                 remove(draft)
                 for name, content in self._files(row).items():
@@ -148,15 +154,18 @@ class RecordFolder:
         numbers = {
             **row.model_dump(include={"value", "gain", "gain_error", "numbers"}),
             "measurements": [
-                one.model_dump(include={"value", "numbers"}) for one in own if one.tree == row.tree
+                one.model_dump(include={"value", "numbers"})
+                for one in own
+                if one.tree in (row.tree, row.first_tree)
             ],
         }
         return {
             "notes.md": _notes(row, change, too_large),
+            _PROMISING: "It may yet be kept or dropped.\n" if row.outcome == Outcome.PROMISING else "",
             "diff": changes.patch(shown),
             "log": plain(RunFolder(self._journal.folder.path.with_name(row.run)).read_log(row.id)),
             "numbers.json": json.dumps(numbers, indent=1) + "\n",
-            "curves.tsv": _curve_lines(self._store.curves(row.run, row.id, row.tree)),
+            "curves.tsv": _curve_lines(self._store.curves(row)),
             **{f"files/{edit.path}": edit.after.data for edit in shown if edit.after},
         }
 

@@ -1,5 +1,6 @@
 """Proves that edits reach the metric, by breaking each kind of editable file on its own."""
 
+import math
 import re
 import secrets
 from collections import defaultdict
@@ -11,8 +12,7 @@ from statistics import fmean
 from ratchet.config import Settings
 from ratchet.errors import SetupError
 from ratchet.evaluation.slot import Job, Result
-from ratchet.judge.noise import tail_probability
-from ratchet.judge.rule import compare
+from ratchet.judge.noise import difference, tail_probability
 from ratchet.records import SYMLINK
 from ratchet.run import compiled
 from ratchet.run.pitfalls import BUILD_ADVICE
@@ -111,9 +111,11 @@ def _break(runtime: Runtime, activity: Activity, paths: Collection[str], setting
             why = one_line(result.failure.reason if result.failure else "", 120)
             return _Effect(True, f" it fails, as it should ({why})")
         values.append(result.value)
-    gain = compare(values, baseline_values(runtime), scatter, settings.metric.goal)
+    before = baseline_values(runtime)
+    distance = abs(difference(fmean(values), fmean(before)))
+    error = scatter.sd * math.sqrt(1 / len(values) + 1 / len(before))
     text = f", {runtime.journal.run.metric} is {number(fmean(values))}"
-    if gain.amount and tail_probability(abs(gain.standard_errors_above(0)), scatter.df) < _BY_LUCK:
+    if distance and (not error or tail_probability(distance / error, scatter.df) < _BY_LUCK):
         return _Effect(True, f"{text}, so edits reach the metric")
     return _Effect(False, f"{text}, which cannot be told from the baseline")
 

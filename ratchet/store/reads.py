@@ -75,7 +75,7 @@ class Line(NamedTuple):
     outcome: str
     value: float | None
     gain: float | None
-    near_miss: bool
+    undoes: int | None
     hypothesis: str
     reason: str
     route: str | None
@@ -150,6 +150,10 @@ class Reads(Database):
             keeps.append(row)
         return keeps
 
+    def promising(self, run: str) -> list[ExperimentRow]:
+        """Return the promising changes in the order of the head."""
+        return sorted(self.experiments(run, Outcome.PROMISING), key=lambda row: row.finished_at or 0.0)
+
     def bests(self, run: RunRow) -> list[Step]:
         """Return the baseline and the keeps that have a value, in the order in which each became the best."""
         query = select(*(table_of(ExperimentRow).c[field.name] for field in fields(Step))).where(
@@ -173,12 +177,6 @@ class Reads(Database):
     def last_finished_at(self, run: str) -> float:
         query = select(func.max(Experiment.finished_at)).where(col(Experiment.run) == run)
         return self._read(query)[0][0] or 0.0
-
-    def last_keep_or_bundle_at(self, run: str) -> float:
-        """Return when the latest keep or bundle was judged, or 0."""
-        is_proof = f"(+outcome = '{Outcome.KEPT}' OR route = '{Route.BUNDLE}')"
-        sql = f"SELECT finished_at {_finished_after(COMPLETED)} AND {is_proof} ORDER BY finished_at DESC LIMIT 1"
-        return next((at for (at,) in self._read_sql(sql, run, 0)), 0.0)
 
     def routes_since(self, run: str, after: float) -> dict[Route | None, int]:
         """Count the experiments that were completed after this time, by their route."""
@@ -215,12 +213,12 @@ class Reads(Database):
         found = (MeasurementRow.model_construct(**row._asdict(), curves={}) for row in self._read(query))
         return sorted(found, key=lambda row: row.id or 0)
 
-    def curves(self, run: str, experiment: int, tree: str | None) -> Curves:
-        """Return the curves of the latest measurement of an experiment's tree that has any."""
+    def curves(self, experiment: ExperimentRow) -> Curves:
+        """Return the curves of the latest measurement of an experiment's last change that has any."""
         query = select(col(Measurement.id), col(Measurement.curves)).where(
-            col(Measurement.run) == run,
-            col(Measurement.experiment) == experiment,
-            col(Measurement.tree) == tree,
+            col(Measurement.run) == experiment.run,
+            col(Measurement.experiment) == experiment.id,
+            col(Measurement.tree).in_((experiment.tree, experiment.first_tree)),
         )
         found: dict[int, Curves] = {id: curves for id, curves in self._read(query) if curves}
         return found[max(found)] if found else {}
@@ -325,6 +323,15 @@ class Reads(Database):
         """Return the experiments that took a keep out."""
         sql = "SELECT id FROM experiment WHERE run = ? AND outcome = ? AND undoes IS NOT NULL"
         return self.experiments_with_ids(run, [id for (id,) in self._read_sql(sql, run, Outcome.KEPT)])
+
+    def taken_out(self, run: str) -> list[ExperimentRow]:
+        """Return the keeps and the promising changes that a person took out, and has not brought back by a retry."""
+        sql = (
+            "SELECT undoes FROM experiment WHERE run = ?1 AND outcome = 'kept' AND undoes IS NOT NULL "
+            "UNION SELECT id FROM experiment WHERE run = ?1 AND outcome = 'dropped' AND taken_out "
+            "EXCEPT SELECT retries FROM experiment WHERE run = ?1 AND outcome IN ('kept', 'promising')"
+        )
+        return self.experiments_with_ids(run, [id for (id,) in self._read_sql(sql, run)])
 
     def _rows(self, kind: type[R], run: str, *where: Any, last: int | None = None) -> list[R]:
         table = table_of(kind)

@@ -39,15 +39,12 @@ class RunRow(Row):
     # The units of the metric and of the limited numbers, and the suite's members, as they were first measured.
     units: dict[str, str] = Field(default_factory=dict, sa_type=JSON)
     members: list[str] = Field(default_factory=list, sa_type=JSON)
-    reads_last: bool = False  # it began when an ambiguous name was read at its last value, and goes on so
     prints_cpu: bool = False  # the baseline prints `cpu_seconds`, so ratchet does not take that number
     pairing: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # a records.Timing, or empty
     rewritten: list[str] = Field(default_factory=list, sa_type=JSON)  # fixed files that the baseline alters
     branch_at: str | None = None  # where ratchet last put the branch
     proposal_seconds: float = 0.0  # a moving mean of how long the agent takes
     epoch: int = 0  # goes up when the conditions change, so that earlier values no longer compare
-    near_misses: list[int] = Field(default_factory=list, sa_type=JSON)  # those that wait for a bundle
-    guess: str | None = None  # the tree that the search builds on, if that is not the best's
     background_usd: float | None = 0.0  # the cost of work outside any experiment; None if unknown
     created_at: float = Field(default_factory=time.time)
     started_at: float = Field(default_factory=time.time)  # of the latest `ratchet run`
@@ -70,7 +67,7 @@ class RunRow(Row):
 
 
 class ExperimentRow(Row):
-    """One experiment. Once `finished_at` is set, the database refuses every change to it."""
+    """One experiment. Once `finished_at` is set, the database refuses every change to it, unless it is promising."""
 
     run: str = Field(primary_key=True, foreign_key="run.name", ondelete="CASCADE")
     id: int = Field(primary_key=True)
@@ -85,11 +82,14 @@ class ExperimentRow(Row):
     parent: str | None = None
     tree: str | None = None
     simplification: bool = False  # kept for removing code; its gain is against `Branch.peak`
-    near_miss: bool = False
+    first_tree: str | None = (
+        None  # of a keep: the tree of its trial, which had the promising changes of its day
+    )
+    taken_out: bool = False  # a person dropped it while it was promising
     nothing_new: bool = False  # its change was empty, or repeated an earlier one
     stalled: bool = False  # a loop guard ended the agent's turn
     reached_review: bool = False  # a review of it has begun, so it is resumed if the run ends first
-    parts: list[int] = Field(default_factory=list, sa_type=JSON)  # the near misses in it, if it is a bundle
+    proven_with: list[int] = Field(default_factory=list, sa_type=JSON)  # the others in the same proof
     seeds: list[int] = Field(default_factory=list, sa_type=JSON)  # behind its gain; empty if all are
     epoch: int = 0  # the run's, when it was committed
     tuning: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # its proposal's `tuner_data`
@@ -107,10 +107,6 @@ class ExperimentRow(Row):
     usd: float | None = 0.0  # None when a part of the cost is unknown
     started_at: float = Field(default_factory=time.time)
     finished_at: float | None = None
-
-    @property
-    def is_bundle(self) -> bool:
-        return bool(self.parts)
 
     @property
     def is_retry_or_undo(self) -> bool:
@@ -161,7 +157,6 @@ class MeasurementRow(NumberedRow):
     curves: dict[str, list[list[float | None]]] = Field(default_factory=dict, sa_type=JSON)
     usd: float = 0.0
     epoch: int | None = None  # the run's, when the judge was given this value; None if it was not
-    first: bool = False  # the judge held no earlier value of this tree, so a replay forgets any that it has
     pairing: str | None = None  # one of records.Way, if it is half of a pair for timing or verifying
     partner: int | None = None  # on the later row of a pair, the id of the earlier
     usage: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # what `run` was seen to do, if timed
@@ -174,17 +169,17 @@ class VerificationRow(NumberedRow):
     against: int  # an experiment; 0 is the baseline
     each: bool = False
     split: str
-    before: float
-    after: float
-    gain: float
-    gain_error: float
-    holds: bool  # False only if the gain is shown not to hold
-    clear: bool  # the gain stands out from the noise
-    verdict: str = ""  # one of judge.fresh.Holds; empty in format 1
+    before: float = 0.0
+    after: float = 0.0
+    gain: float = 0.0
+    gain_error: float = 0.0
+    holds: bool = False  # False only if the gain is shown not to hold
+    clear: bool = False  # the gain stands out from the noise
+    verdict: str = ""  # one of records.Holds
     pairs: int = 2
     failures: int = 0  # evaluations of the keep that gave no value
     base_failures: int = 0
-    summary: str
+    summary: str = ""
 
 
 class EventRow(NumberedRow):

@@ -9,7 +9,7 @@ from ratchet.store import rows
 
 
 class Run(rows.RunRow, table=True):
-    request: str | None = None  # unused since format 2
+    pass
 
 
 class Allowance(rows.AllowanceRow, table=True):
@@ -22,8 +22,6 @@ class Experiment(rows.ExperimentRow, table=True):
         Index("ix_experiment_outcome", "run", "outcome"),
         Index("ix_experiment_finished", "run", "finished_at"),
     )
-
-    bundled: bool = False  # unused since format 2
 
 
 class Measurement(rows.MeasurementRow, table=True):

@@ -13,7 +13,17 @@ from ratchet.errors import SetupError
 from ratchet.store.database import Bound
 from ratchet.store.reads import Reads
 from ratchet.store.rows import AllowanceRow, ExperimentRow, NumberedRow, Part, Row, RunRow, SubmissionRow
-from ratchet.store.tables import Question, Run, Submission, Suggestion, table_of
+from ratchet.store.tables import (
+    Call,
+    Event,
+    Experiment,
+    Question,
+    Run,
+    Submission,
+    Suggestion,
+    Turn,
+    table_of,
+)
 
 N = TypeVar("N", bound=NumberedRow)
 
@@ -77,6 +87,25 @@ class Store(Reads):
         """Save an interrupted experiment, and put its suggestion back in the queue."""
         own = (col(Suggestion.run) == row.run, col(Suggestion.experiment) == row.id)
         self._write(_overwrite(row), update(Suggestion).where(*own).values(experiment=None))
+
+    def forget_experiment(self, row: ExperimentRow) -> None:
+        """Delete an experiment that never got a proposal, and put its suggestion back in the queue."""
+        own = (col(Suggestion.run) == row.run, col(Suggestion.experiment) == row.id)
+        self._write(
+            update(Suggestion).where(*own).values(experiment=None),
+            *(
+                delete(kind).where(col(kind.run) == row.run, col(kind.experiment) == row.id)
+                for kind in (Turn, Call)
+            ),
+            update(Event)
+            .where(col(Event.run) == row.run, col(Event.experiment) == row.id)
+            .values(experiment=None),
+            delete(Experiment).where(col(Experiment.run) == row.run, col(Experiment.id) == row.id),
+        )
+
+    def close_submission(self, row: SubmissionRow, experiment: int) -> None:
+        """Take a submission out of the queue, since this experiment has answered it."""
+        self._write(_withdraw(row), _insert(row.changed(id=None, experiment=experiment)))
 
     def adopt_suggestions(self, run: str) -> None:
         """Move the queued suggestions of every run to this one. What they build on stays behind, with its run."""

@@ -158,7 +158,14 @@ class Briefing:
             state = f"Nothing has been kept yet, and `{brief.metric}` is {number(brief.parent_value)}."
         return paragraphs(
             section(f"Experiment {brief.experiment}", state + noise),
-            data_section("Kept, and so already in the code", attempt_lines(keeps)),
+            data_section(
+                "Kept, and so already in the code",
+                attempt_lines(a for a in keeps if a.outcome is Outcome.KEPT),
+            ),
+            data_section(
+                "Promising: in the code, and not proven yet",
+                attempt_lines(a for a in keeps if a.outcome is not Outcome.KEPT),
+            ),
             data_section("Not kept, and why", attempt_lines(a for a in not_kept if not a.undecided)),
             data_section(
                 "Could not be told from noise, or gained too little alone: open, and no dead ends",
@@ -198,7 +205,7 @@ class Briefing:
         """Show what the latest attempts did: their diffs, their curves beside the best's, and the ends of two logs."""
         brief = self.brief
         best, last = tail(brief.parent_log, 20, 2000), tail(brief.last_log, 20, 2000)
-        parent = "best guess" if brief.parent_is_guess else "best"
+        parent = "current code" if any(a.outcome is Outcome.PROMISING for a in brief.applied) else "best"
         last_id = "" if brief.last_id is None else f"#{brief.last_id}: "
         return paragraphs(
             *self._latest_diffs(),
@@ -217,7 +224,9 @@ class Briefing:
                 "that could not be told from noise."
             )
         errors = [
-            error_pattern(a.reason) for a in self._not_kept()[-2:] if a.outcome is not Outcome.DISCARDED
+            error_pattern(a.reason)
+            for a in self._not_kept()[-2:]
+            if a.value is None or a.outcome is Outcome.REJECTED
         ]
         if len(errors) == 2 and errors[0] == errors[1]:
             advice.append("The last two experiments failed in the same way. Take another approach.")
@@ -287,5 +296,5 @@ class Briefing:
 
     def _not_kept(self) -> list[ExperimentSummary]:
         """Return the recent experiments that finished without being kept."""
-        judged = (Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED)
+        judged = (Outcome.DROPPED, Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED)
         return [attempt for attempt in self.brief.recent if attempt.outcome in judged]

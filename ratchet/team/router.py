@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ratchet.records import Brief, ExperimentSummary, Outcome, Route
+from ratchet.records import IN_THE_CODE, Brief, ExperimentSummary, Outcome, Route
 from ratchet.team.briefing import IN_FLIGHT
 
 STRONG_FIRST = 8  # the strong model takes this many experiments first
@@ -53,7 +53,7 @@ def _yield(route: Route, done: Sequence[ExperimentSummary]) -> float:
 
     Keeps and gain count equally, as do time and dollars. Each is in units of the run's average.
     """
-    keeps = [attempt for attempt in done if attempt.outcome is Outcome.KEPT]
+    keeps = [attempt for attempt in done if attempt.outcome in IN_THE_CODE]
     won = _route_total(route, keeps, [1.0] * len(keeps), [max(a.gain or 0.0, 0.0) for a in keeps])
     cost = _route_total(route, done, [a.seconds for a in done], [a.usd or 0.0 for a in done])
     return (won + (1.0 if route is Route.STRONG else 0.5)) / (cost + PRIOR_COST)

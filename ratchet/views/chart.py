@@ -144,10 +144,10 @@ def _attempts(axes: Axes, report: Plotted) -> None:
     others = [entry for entry in report.log if entry.outcome not in (Outcome.KEPT, Outcome.BASELINE)]
     measured = [entry for entry in others if entry.value is not None]
     inside = [entry for entry in measured if low <= (entry.value or 0) <= high]
-    near = {e.id for e in others if e.outcome == Outcome.DISCARDED and (e.near_miss or (e.gain or 0) > 0)}
+    promising = {e.id for e in others if e.outcome == Outcome.PROMISING}
     style: dict[str, Any] = {"s": _dot(report), "linewidths": 0, "rasterized": len(others) > CROWD}
-    _dots(axes, [e for e in inside if e.id not in near], color=GREY, label="not kept", **style)
-    _dots(axes, [e for e in inside if e.id in near], color=AMBER, label="near miss", **style)
+    _dots(axes, [e for e in inside if e.id not in promising], color=GREY, label="not kept", **style)
+    _dots(axes, [e for e in inside if e.id in promising], color=AMBER, label="promising", **style)
     # At the edge, y is a share of the chart's height.
     style |= {"transform": axes.get_xaxis_transform(), "s": 1.3 * style["s"]}
     above = [entry.id for entry in measured if (entry.value or 0) > high]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ratchet.judge.fresh import Holds
+from ratchet.records import Holds
 from ratchet.store.rows import VerificationRow
-from ratchet.views.screen import marked_progress
+from ratchet.views.screen import marked_progress, promising
 from ratchet.views.status import Status, Verified, verified
 from ratchet.views.terminal import Cell, Sheet
 from ratchet.views.wording import dollars, tally
@@ -44,6 +44,7 @@ def write_ending(status: Status) -> Sheet:
     sheet.line()
     sheet.field(status.state.capitalize(), status.why.partition("\n")[0])
     sheet.field("Best", (marked_progress(status), "bold"))
+    sheet.field("Promising", promising(status))
     evidence = [(one.words, one.style) for one in status.verified]
     sheet.field("Evidence", *evidence, (status.unverified or "", "bold red"))
     sheet.field("Outcomes", tally(status.counts) + (f"; {dollars(status.usd)}" if status.usd else ""))

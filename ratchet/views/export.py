@@ -61,7 +61,7 @@ def _status(entry: LogEntry) -> str:
     """Notebooks leave out the zeros of a crash and no others, so what was never measured is a crash."""
     if entry.outcome in (Outcome.BASELINE, Outcome.KEPT):
         return "keep"
-    measured = entry.outcome == Outcome.REJECTED and entry.value is not None
+    measured = entry.outcome != Outcome.CRASHED and entry.value is not None
     return "discard" if measured or entry.outcome == Outcome.DISCARDED else "crash"
 
 

@@ -10,9 +10,11 @@ from typing import Any, Self, TextIO
 from ratchet.records import Outcome
 from ratchet.store.rows import ExperimentRow
 from ratchet.text import duration, number, one_line, plain
+from ratchet.views.wording import shown_outcome
 
 _STYLES = {
     Outcome.KEPT: "bold green",
+    Outcome.PROMISING: "green",
     Outcome.BASELINE: "bold",
     Outcome.CRASHED: "red",
     Outcome.REJECTED: "yellow",
@@ -59,7 +61,8 @@ class Live:
             if row.id == 0 or not row.hypothesis
             else f"{one_line(row.hypothesis, 90)} | {row.reason}"
         )
-        line = f"{row.id:>4}  {row.outcome:<11} {number(row.value):>9}  {one_line(what, 400)}"
+        outcome = shown_outcome(row.outcome, row.undoes)
+        line = f"{row.id:>4}  {outcome:<11} {number(row.value):>9}  {one_line(what, 400)}"
         self._print(sys.stdout, line, _STYLES.get(Outcome(row.outcome), ""))
 
     def _progress(self) -> Any:

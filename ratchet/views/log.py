@@ -12,12 +12,13 @@ from ratchet.store.rows import ExperimentRow, MeasurementRow, RunRow
 from ratchet.text import number, one_line
 from ratchet.views.runs import ALIVE, as_it_stands
 from ratchet.views.terminal import Cell, Sheet
-from ratchet.views.wording import gain, moment
+from ratchet.views.wording import gain, moment, shown_outcome
 
-DECIDING = ("baseline", "candidate")
+DECIDING = ("baseline", "candidate", "proof")
 OUTCOME_STYLES = {
     "baseline": "bold",
     "kept": "bold green",
+    "promising": "green",
     "crashed": "red",
     "rejected": "yellow",
     "running": "cyan",
@@ -50,8 +51,7 @@ class LogEntry:
     route: str | None
     method: str | None
     simplification: bool
-    near_miss: bool
-    parts: tuple[int, ...]
+    proven_with: tuple[int, ...]
     note: str
     builds_on: int | None
     risks: tuple[str, ...]
@@ -67,9 +67,13 @@ class LogEntry:
     finished_at: datetime | None
 
     @property
+    def shown_outcome(self) -> str:
+        return shown_outcome(self.outcome, self.undoes)
+
+    @property
     def labels(self) -> list[str]:
-        bundle = f"bundle of {', '.join(map(str, self.parts))}"
-        marks = {"simplification": self.simplification, "near miss": self.near_miss, bundle: self.parts}
+        together = f"proven with {', '.join(map(str, self.proven_with))}"
+        marks = {"simplification": self.simplification, together: self.proven_with}
         marks |= {f"builds on {self.builds_on}": bool(self.builds_on), "risk to review": bool(self.risks)}
         marks |= {
             f"retry of {self.retries}": bool(self.retries),
@@ -96,11 +100,18 @@ def entries(store: Store, run: RunRow, experiments: Sequence[ExperimentRow]) -> 
     """Describe these experiments, which are in order of id, with the measurements that decided them."""
     if not experiments:
         return []
-    by_tree: dict[tuple[int, str | None], list[Measured]] = defaultdict(list)
+    by_id: dict[int, list[MeasurementRow]] = defaultdict(list)
     for row in store.measurements(run.name, *DECIDING, experiments=(experiments[0].id, experiments[-1].id)):
-        by_tree[row.experiment, row.tree].append(measured(row))
+        by_id[row.experiment].append(row)
     undone_by = {row.undoes: row.id for row in store.undos(run.name)}
-    return [_entry(row, run.state, by_tree[row.id, row.tree], undone_by.get(row.id)) for row in experiments]
+    return [
+        _entry(row, run.state, _deciding(row, by_id[row.id]), undone_by.get(row.id)) for row in experiments
+    ]
+
+
+def _deciding(row: ExperimentRow, measurements: Sequence[MeasurementRow]) -> list[Measured]:
+    """Leave out the measurements of drafts that were repaired or redone."""
+    return [measured(one) for one in measurements if one.tree in (row.tree, row.first_tree)]
 
 
 def measured(row: MeasurementRow) -> Measured:
@@ -122,8 +133,7 @@ def _entry(row: ExperimentRow, state: str, measurements: list[Measured], undone_
         route=row.route,
         method=row.method,
         simplification=row.simplification,
-        near_miss=row.near_miss,
-        parts=tuple(row.parts),
+        proven_with=tuple(row.proven_with),
         note=row.note,
         builds_on=row.builds_on,
         risks=tuple(row.risks),
@@ -161,7 +171,7 @@ def _row(entry: LogEntry) -> Sequence[Cell]:
     explained = entry.hypothesis and entry.reason and entry.value is None
     return [
         str(entry.id),
-        (entry.outcome, OUTCOME_STYLES.get(entry.outcome, "")),
+        (entry.shown_outcome, OUTCOME_STYLES.get(entry.shown_outcome, "")),
         number(entry.value),
         gain(entry.gain),
         entry.labelled + (f" ({one_line(entry.reason)})" if explained else ""),

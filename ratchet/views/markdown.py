@@ -28,6 +28,7 @@ def _blocks(report: Report) -> Iterator[str]:
         if not report.moved[0].fresh:
             yield "These were measured at different times, so the machine may account for a change in speed."
     for title, log in (
+        ("Promising, and not on the branch", report.promising),
         ("The closest misses", report.near_misses),
         ("Could not be told from noise", report.unclear),
         ("The worst dead ends", report.dead_ends),
@@ -40,24 +41,15 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _keeps(report: Report) -> Iterator[str]:
-    """Describe what the branch ships: the keeps that stand, what is in them, and what they may break."""
+    """Describe what the branch ships: the keeps that stand, and what they may break."""
     keeps = [keep for keep in report.keeps if not keep.undoes and not keep.undone_by]
     largest = {keep.id for keep in by_gain(keeps)[:KEEPS]}
-    shown, by_id = [keep for keep in keeps if keep.id in largest], {entry.id: entry for entry in report.log}
+    shown = [keep for keep in keeps if keep.id in largest]
     if shown:
         yield "### Keeps"
         yield _table(report, shown)
     if rest := len(keeps) - len(shown):
         yield f"And {counted(rest, 'smaller keep')}: `ratchet log --outcome kept` lists them."
-    yield _list(
-        "parts",
-        [
-            f"{keep.id} includes {id}: {_inert(by_id[id].title)}"
-            for keep in shown
-            for id in keep.parts
-            if id in by_id
-        ],
-    )
     if risks := [f"{keep.id}: {_inert(risk, 300)}" for keep in keeps for risk in keep.risks]:
         yield "### Risks that the reviewing models named"
         yield _list("risks", risks)

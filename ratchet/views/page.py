@@ -9,7 +9,7 @@ from ratchet.text import counted, duration, member_change, member_changes, numbe
 from ratchet.views import chart, diffs
 from ratchet.views.report import LISTED, Report, by_gain, caveats
 from ratchet.views.stats import ROUTE_TITLES, route_cells
-from ratchet.views.wording import clock, dollars, gain
+from ratchet.views.wording import clock, dollars, gain, shown_outcome
 
 KEEPS_IN_VIEW = 25
 KEEPS_OPEN = 3
@@ -35,6 +35,7 @@ def templates(*more_folders: Path) -> jinja2.Environment:
         member_changes,
         number,
         one_line,
+        shown_outcome,
     ):
         environment.globals[function.__name__] = function
     environment.globals["kind_of_line"] = diffs.kind
@@ -56,7 +57,6 @@ def write_page(report: Report) -> str:
         caveats=caveats(report.status),
         chart=inline(chart.draw(report, "svg")),
         rank={keep.id: at for at, keep in enumerate(by_gain(report.keeps))},
-        tried_again={part: entry for entry in report.log for part in entry.parts},
         routes=[route_cells(route) for route in report.routes],
         route_titles=ROUTE_TITLES,
         in_view=KEEPS_IN_VIEW,

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ratchet.project import Project
-from ratchet.records import COMPLETED, Outcome, Route, is_undecided
+from ratchet.records import COMPLETED, Outcome, is_undecided
 from ratchet.store import Step, Store
 from ratchet.store.rows import CallRow, MeasurementRow, RunRow
 from ratchet.text import counted, duration, number, one_line
@@ -39,6 +39,7 @@ class Report:
     keeps: tuple[LogEntry, ...]  # in the order of the branch
     diffs: dict[str, str]  # by commit
     afresh: dict[int, Verified]  # by keep, from `verify --each`
+    promising: tuple[LogEntry, ...]
     near_misses: tuple[LogEntry, ...]  # the closest first. Like the next two, without what a keep has shipped
     unclear: tuple[LogEntry, ...]  # they looked no better, but could not be told from noise
     dead_ends: tuple[LogEntry, ...]  # the worst first
@@ -61,7 +62,11 @@ def read_report(project: Project, name: str | None, *, with_diffs: bool = True) 
     commits = [keep.commit for keep in by_gain(keeps) if keep.commit]
     shipped = _shipped(log)
     discards = by_gain(
-        [entry for entry in log if entry.outcome == Outcome.DISCARDED and entry.id not in shipped]
+        [
+            entry
+            for entry in log
+            if entry.outcome in (Outcome.DISCARDED, Outcome.DROPPED) and entry.id not in shipped
+        ]
     )
     return Report(
         status=status,
@@ -71,6 +76,7 @@ def read_report(project: Project, name: str | None, *, with_diffs: bool = True) 
         keeps=tuple(keeps),
         diffs=read_diffs(project, commits) if with_diffs and run.base and commits else {},
         afresh={row.experiment: verified(row) for row in each},
+        promising=tuple(entry for entry in log if entry.outcome == Outcome.PROMISING),
         near_misses=tuple(entry for entry in discards if _is_near(entry)),
         unclear=tuple(entry for entry in discards if not _is_near(entry) and not _is_dead_end(entry)),
         dead_ends=tuple(entry for entry in reversed(discards) if _is_dead_end(entry)),
@@ -93,23 +99,21 @@ def caveats(status: Status) -> list[str]:
 
 
 def _is_near(entry: LogEntry) -> bool:
-    return entry.near_miss or (entry.gain or 0.0) > 0
+    return (entry.gain or 0.0) > 0
 
 
 def _is_dead_end(entry: LogEntry) -> bool:
-    return not entry.near_miss and not is_undecided(
-        entry.outcome, entry.gain, entry.gain_error, bundle=bool(entry.parts)
-    )
+    return not _is_near(entry) and not is_undecided(entry.outcome, entry.gain, entry.gain_error)
 
 
 def _shipped(log: Sequence[LogEntry]) -> set[int]:
-    """Return the experiments whose change the best has: as a keep, as a part of one, or by a retry."""
+    """Return the experiments whose change the best has: as a keep, or by a retry."""
     shipped = {entry.id for entry in log if entry.outcome == Outcome.KEPT and not entry.undone_by}
     for entry in reversed(log):
         if entry.id in shipped:
-            shipped |= {*entry.parts, *filter(None, [entry.retries])}
+            shipped |= {*entry.proven_with, *filter(None, [entry.retries])}
     for entry in log:  # other attempts at the same changes
-        if entry.retries in shipped or (entry.route == Route.BUNDLE and shipped >= {*entry.parts}):
+        if entry.retries in shipped:
             shipped.add(entry.id)
     return shipped
 

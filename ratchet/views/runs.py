@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import cast
 
-from ratchet.judge.fresh import base_by_chain
+from ratchet.judge.gains import base_by_chain
 from ratchet.project import Project
 from ratchet.records import Goal, Outcome
 from ratchet.store import Step, Store
@@ -16,7 +16,15 @@ from ratchet.views.wording import dollars, moment
 
 ALIVE = ("running", "paused")
 STATE_STYLES = {"running": "green", "paused": "yellow", "blocked": "red", "dead": "red"}
-_COUNTED = (Outcome.KEPT, Outcome.DISCARDED, Outcome.CRASHED, Outcome.REJECTED, Outcome.INTERRUPTED)
+_COUNTED = (
+    Outcome.KEPT,
+    Outcome.PROMISING,
+    Outcome.DROPPED,
+    Outcome.DISCARDED,
+    Outcome.CRASHED,
+    Outcome.REJECTED,
+    Outcome.INTERRUPTED,
+)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def write_status(status: Status) -> Sheet:
     sheet.field("Why", one_line(status.why, MESSAGE) if status.branch and status.state != "blocked" else "")
     sheet.field("Now", *_now(status), cut=True)
     sheet.field("Best", (marked_progress(status), "bold" if status.counts["kept"] else ""))
-    sheet.field("Unproven", unproven(status), cut=True)
+    sheet.field("Promising", promising(status), cut=True)
     sheet.field("Evidence", *_evidence(status))
     sheet.field("Weakness", *((weakness, "yellow") for weakness in status.weaknesses))
     sheet.field("Outcomes", tally(status.counts))
@@ -79,13 +79,13 @@ def marked_progress(status: Status) -> str:
     return progress(status) + (_BASES.get(status.progress.basis, "") if status.progress else "")
 
 
-def unproven(status: Status) -> str:
-    """Name the changes that looked better, and wait for a proof."""
-    if not (ids := status.near_misses):
+def promising(status: Status) -> str:
+    """Name the changes that look better and wait for a proof, and say what they may bring."""
+    if not (found := status.promising):
         return ""
-    changes = counted(len(ids), "promising change")
-    when = "in a bundle" if status.state in ALIVE else "when the run goes on"
-    return f"{changes}, to be proven {when}: {', '.join(f'#{id}' for id in ids)}"
+    ids = ", ".join(f"#{id}" for id in found.experiments)
+    value = f", about {number(found.value)} {status.unit}".rstrip() if found.gain > 0 else ""
+    return f"{counted(len(found.experiments), 'change')}{value}, not proven and so not on the branch: {ids}"
 
 
 def set_up(status: Status) -> str:

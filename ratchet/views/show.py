@@ -20,7 +20,7 @@ from ratchet.views.terminal import Sheet
 from ratchet.views.wording import clock, dollars, gain, moment
 
 _OTHER_PURPOSES = {
-    "incumbent": "again, as the best",
+    "incumbent": "again, as the parent",
     "drift": "a check for drift",
     "choice": "best of N",
     "tuning": "tuning",
@@ -77,7 +77,7 @@ def read_detail(project: Project, name: str | None, id: int, trace: bool) -> Det
             metric=run.metric,
             other_measurements=tuple(measured(row) for row in others if not row.pairing),
             pairs=read_pairs(store, run.name, entry.measurements) if run.timing else (),
-            curves=store.curves(run.name, id, found.tree),
+            curves=store.curves(found),
             lineage=tuple(_lineage(store, found)),
             plan=found.plan,
             diff=diffs.read_diffs(project, [commit]).get(commit) if commit else None,
@@ -149,7 +149,7 @@ def write_detail(detail: Detail) -> Sheet:
 
 
 def _write_facts(sheet: Sheet, detail: Detail) -> None:
-    outcome = (detail.outcome, OUTCOME_STYLES.get(detail.outcome, ""))
+    outcome = (detail.shown_outcome, OUTCOME_STYLES.get(detail.shown_outcome, ""))
     labels = "".join(f", {label}" for label in detail.labels)
     sheet.line((f"Experiment {detail.id} of {detail.run}: ", "bold"), outcome, labels)
     sheet.field("Hypothesis", *detail.hypothesis.splitlines())

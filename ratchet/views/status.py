@@ -4,11 +4,12 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
+from typing import cast
 
 from ratchet import lock
-from ratchet.judge.fresh import Holds
+from ratchet.judge.gains import gain_of
 from ratchet.project import Project
-from ratchet.records import Outcome, Timing
+from ratchet.records import Goal, Holds, Outcome, Timing
 from ratchet.store import Step, Store
 from ratchet.store.rows import AllowanceRow, RunRow, VerificationRow
 from ratchet.views.inbox import Asked, open_questions
@@ -58,6 +59,15 @@ class Verified:
 
 
 @dataclass(frozen=True)
+class Unproven:
+    """The promising changes. Their figures chose them, and so flatter them."""
+
+    experiments: tuple[int, ...]
+    value: float  # with all of them
+    gain: float  # over the best
+
+
+@dataclass(frozen=True)
 class BudgetUse:
     experiments: int | None
     seconds: float | None
@@ -78,7 +88,7 @@ class Status(Standing):
     sandbox: str
     noise: float | None
     pairing: Timing | None  # None unless times are compared in pairs
-    near_misses: tuple[int, ...]  # the experiments that looked better, and wait for a bundle to prove them
+    promising: Unproven | None
     verified: tuple[Verified, ...]  # of the present best only
     unverified: str | None  # why the latest verification broke off
     weaknesses: tuple[str, ...]
@@ -122,7 +132,7 @@ def status_of(project: Project, store: Store, run: RunRow) -> Status:
         sandbox=run.sandbox,
         noise=run.noise,
         pairing=run.timing,
-        near_misses=tuple(run.near_misses),
+        promising=_promising(store, run, standing.best),
         verified=checks,
         unverified=run.warnings.get("verify"),
         weaknesses=tuple(run.weaknesses.values()),
@@ -145,8 +155,14 @@ def doubts(status: Status) -> list[str]:
 
 
 def verified(row: VerificationRow) -> Verified:
-    verdict = row.verdict or (Holds.NO if not row.holds else Holds.YES if row.clear else Holds.CANNOT_TELL)
-    return Verified(**row.model_dump(exclude={"id", "run", "at", "each", "verdict"}), verdict=str(verdict))
+    return Verified(**row.model_dump(exclude={"id", "run", "at", "each"}))
+
+
+def _promising(store: Store, run: RunRow, best: float | None) -> Unproven | None:
+    if not (rows := store.promising(run.name)):
+        return None
+    value = rows[-1].value or 0.0
+    return Unproven(tuple(row.id for row in rows), value, gain_of(best or 0.0, value, cast(Goal, run.goal)))
 
 
 def _verified(store: Store, run: str, best: int | None) -> tuple[Verified, ...]:

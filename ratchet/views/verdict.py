@@ -18,7 +18,8 @@ def as_in_log(detail: Detail) -> LogEntry:
 def write_verdict(detail: Detail) -> Sheet:
     sheet = Sheet()
     sheet.line(
-        (f"Experiment {detail.id}: ", "bold"), (detail.outcome, OUTCOME_STYLES.get(detail.outcome, ""))
+        (f"Experiment {detail.id}: ", "bold"),
+        (detail.shown_outcome, OUTCOME_STYLES.get(detail.shown_outcome, "")),
     )
     sheet.field("Change", detail.labelled)
     sheet.field("Reason", detail.reason)
@@ -27,6 +28,10 @@ def write_verdict(detail: Detail) -> Sheet:
     sheet.field("Beside it", ", ".join(f"{name} {number(value)}" for name, value in detail.numbers.items()))
     if detail.outcome == Outcome.KEPT:
         sheet.field("Branch", f"ratchet/{detail.run} has it now. Your checkout is as it was.")
+    elif detail.outcome == Outcome.PROMISING:
+        sheet.field(
+            "Branch", "It is not on the branch yet. The search builds on it, and proves it with others."
+        )
     elif detail.value is None and detail.log:
         sheet.heading(f"The end of {detail.log_file}")
         sheet.block(tail(detail.log, _LOG_LINES))

@@ -18,6 +18,11 @@ def dollars(usd: float | None) -> str:
     return "unknown" if usd is None else f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
 
 
+def shown_outcome(outcome: str, undoes: int | None) -> str:
+    """Return the word for an outcome. An undo is stored as kept, since its commit is on the branch."""
+    return "undo" if undoes and outcome == "kept" else outcome
+
+
 def tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count) or "none yet"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cases import UNCONFINED, WITH_EXTRA, Case, confine, make_scarce, play, running, warns, write
+from tests.cases import UNCONFINED, WITH_EXTRA, Case, confine, make_dear, play, running, warns, write
 from tests.lab import MODEL
 
 UV = shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv")
@@ -163,7 +163,7 @@ def test_a_tree_is_built_once_and_checked_before_it_is_measured(lab):
         "run": f"{note('run')}; test ! -e left-by-a-check && test -s app && sh prepare/run.sh",
     }
     lab.configure(evaluate=steps)
-    make_scarce(lab)  # or the best would be run again after each failure
+    make_dear(lab)  # or the best would be run again after each failure
     play(
         lab,
         Case("add 'if'", "crashed", "`build` exited with 2"),

@@ -65,11 +65,10 @@ def test_a_subject_is_always_one_short_line():
         assert 0 < len(found) <= WIDTH and "\n" not in found
 
 
-def test_each_part_of_a_bundle_gets_a_commit_by_the_user(records):
+def test_each_keep_gets_a_commit_by_the_user(records):
     root = records.project.root
-    records.experiment("discarded", 2.99, text=script(2), near_miss=True, hypothesis=LONG)
-    records.experiment("discarded", 2.99, text=script(1, 2), near_miss=True)
-    records.experiment("kept", 2.9, text=script(2, 2), parts=[1, 2], route="bundle", reason="better by 0.1")
+    records.experiment("kept", 2.95, text=script(2), hypothesis=LONG, proven_with=[2], reason="better by 0.1")
+    records.experiment("kept", 2.9, text=script(2, 2), proven_with=[1])
     records.save()
     ratchet(root, "apply", "--branch", "anonymous")
     assert commits(root, "%an", "anonymous") == ["ratchet"] * 2
@@ -81,21 +80,11 @@ def test_each_part_of_a_bundle_gets_a_commit_by_the_user(records):
     assert (applied(root, f"{BRANCH}^"), applied(root)) == (script(2), script(2, 2))
     body = " ".join(commits(root, "%b")[0].split())
     assert "because compiling it" in body
-    assert "together with experiment 2. val_bpb 2.9: better by 0.1." in body
+    assert "val_bpb 2.95: better by 0.1." in body
     assert commits(root, "%(trailers:key=Ratchet-Experiment,valueonly)") == ["1\n", "2\n"]
     text = description(root)
-    assert "3 includes 2: idea 2" in text["Keeps"]
+    assert "(proven with 1) idea 2" in text["Keeps"]
     assert "The closest misses" not in text
-
-
-def test_the_last_tree_is_the_measured_one_however_the_parts_overlap(records):
-    root = records.project.root
-    records.experiment("discarded", 2.99, text=script(2, 2), near_miss=True)
-    records.experiment("discarded", 2.98, text=script(3), near_miss=True)
-    keep = records.experiment("kept", 2.9, text=script(3, 1, 5), parts=[1, 2], route="strong")
-    ratchet(records.save().root, "apply")
-    assert commits(root) == ["idea 1", "idea 2", "idea 3"]
-    assert git(root, "rev-parse", f"{BRANCH}^{{tree}}") == git(root, "rev-parse", f"{keep.commit}^{{tree}}")
 
 
 @pytest.mark.parametrize("held", [None, "merged", "retyped"])

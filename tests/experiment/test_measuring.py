@@ -106,7 +106,7 @@ def test_luck_is_not_kept_and_a_gain_is_told_with_its_uncertainty(lab, level):
     lab.script(*(f"add 'X={n}'" for n in range(5)), "put A 20", then="put A 999")
     log = lab.run(7)
     assert sum(one["value"] < 65 for row in log[1:6] for one in row["measurements"]) == 2
-    assert [row["id"] for row in log if row["outcome"] == "kept" and not row["parts"]] == [6]
+    assert [row["id"] for row in log if row["outcome"] == "kept"] == [6]
     assert lab.branch() == [log[6]["commit"]]
 
     words = rf"better by \d+\S* ± \d+\S* \({len(log[6]['measurements'])} measurements against \d\)"
@@ -114,14 +114,14 @@ def test_luck_is_not_kept_and_a_gain_is_told_with_its_uncertainty(lab, level):
         words, lab.git("log", "-1", "--format=%(trailers:key=Ratchet-Evidence)", log[6]["commit"])
     )
     assert re.search(words, " ".join(lab.ratchet("show", 6).stdout.split()))
-    afresh = r"Measured afresh: \S+ → \S+ better by \S+ ± \S+ \(2 measurements against 2\)"
+    afresh = r"Measured afresh: \S+ → \S+ better by \S+ ± \S+ \(\d measurements against \d\)"
     assert re.search(afresh, " ".join(lab.ratchet("status").stdout.split()))
 
 
 def test_the_greedy_rule_keeps_luck_and_says_so(lab):
     add_noise(lab, [*EDGES, -40, 0, 0, 0, 0, 0])
     lab.configure(metric={"keep": "greedy"}, sandbox={"level": "none"})
-    play(lab, Case("add X=1", "kept", "by the greedy rule", 60), Case("put A 70", "discarded"))
+    play(lab, Case("add X=1", "kept", "by the greedy rule", 60), Case("put A 70", "discarded"), code=3)
     assert evaluations(lab, 1) == 1
     assert "THE GAIN DOES NOT HOLD" in lab.last.stdout
 

@@ -4,19 +4,21 @@ from pathlib import Path
 import pytest
 
 from benchmarks import keep_rule
-from ratchet.judge import ProofSchedule, Rule
+from ratchet.judge import Question
+from ratchet.proof import prover
 
 
-def test_the_quick_benchmark_meets_its_targets(capsys):
-    assert keep_rule.main(["--quick"]) == 0, capsys.readouterr().out
+@pytest.mark.parametrize("part", ["progress", "idle", "luck"])
+def test_a_small_share_of_the_benchmark_meets_its_targets(capsys, part):
+    assert keep_rule.main(["--share", "0.01", "--part", part]) == 0, capsys.readouterr().out
 
 
 def test_the_benchmark_fails_a_judge_that_keeps_luck(monkeypatch, capsys):
-    monkeypatch.setattr(ProofSchedule, "rule", lambda *_, **__: Rule(greedy=True))
-    monkeypatch.setattr(keep_rule, "QUICK_SHARE", 0.0025)
-    assert keep_rule.main(["--quick"]) == 1
+    monkeypatch.setattr(prover, "proof_question", lambda _: Question(0.5, 1))
+    monkeypatch.setattr(keep_rule, "MACHINES", {"steady": keep_rule.World()})
+    assert keep_rule.main(["--share", "0.02", "--part", "luck"]) == 1
     lines = capsys.readouterr().out.splitlines()
-    assert any(line.startswith("steady machine") and line.endswith("MISSED") for line in lines)
+    assert any(line.startswith("steady") and line.endswith("MISSED") for line in lines)
 
 
 @pytest.mark.parametrize("text", ["0.1\n", "many\n"])

@@ -115,7 +115,7 @@ def test_overfitting_shows_on_the_holdout_and_no_agent_hears_of_it(task, level):
 
 
 def test_a_best_that_fails_on_the_holdout_is_not_verified(task):
-    play(task, Case("put D -1", "kept"))
+    play(task, Case("put D -1", "kept"), code=3)
     failure = "THE GAIN IS NOT VERIFIED: experiment 1 fails on holdout (`run` exited with 4)"
     assert failure in task.last.stderr
     assert "THE GAIN IS NOT VERIFIED" in words(task.last)

@@ -1,13 +1,11 @@
-"""Units and suites in whole runs, and the test behind `worst_loss`."""
+"""Units and suites in whole runs."""
 
 import json
-import random
 
 import pytest
 
 from ratchet.config import validate
 from ratchet.errors import SetupError
-from ratchet.judge.members import compare_members, compare_paired_members, shown_worse
 from tests.cases import Case, play, write
 
 OUT = "playground/out.txt"
@@ -101,46 +99,3 @@ def test_half_a_suite_is_refused(metric, message):
         validate(
             {"editable": "a", "metric": {"goal": "minimize", **metric}, "evaluate": {"run": "a"}}, "file"
         )
-
-
-def rejections(loss, noise, paired):
-    """Counts, of 200 changes to a suite of ten, those that are rejected for the first member's loss."""
-    draw = random.Random(0)
-
-    def measured(count, loss):
-        return [
-            {str(n): 10**n * (1 + (0 if n else loss)) * draw.lognormvariate(0, noise) for n in range(10)}
-            for _ in range(count)
-        ]
-
-    def changes():
-        if paired:
-            return compare_paired_members(measured(5, 0), measured(5, loss))
-        base, before, after = measured(3, 0), measured(2, 0), measured(2, loss)
-        return compare_members(before, after, [base, before, after])
-
-    return sum(bool(shown_worse(changes(), 0.05, "minimize")) for _ in range(200))
-
-
-@pytest.mark.parametrize("paired", [False, True])
-def test_noise_is_not_taken_for_a_loss_and_a_clear_loss_is_found(paired):
-    assert rejections(0, noise=0.1, paired=paired) <= 10
-    assert rejections(0.04, noise=0.01, paired=paired) <= 10
-    assert rejections(0.3, noise=0.02, paired=paired) >= 195
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "goal", "worse"),
-    [
-        (100, 105, "minimize", 1),
-        (100, 104.9, "minimize", 0),
-        (100, 95, "maximize", 1),
-        (-100, -106, "maximize", 1),
-        (100, 200, "maximize", 0),
-        (0, 0, "minimize", 0),
-        (0, 1, "minimize", 1),
-    ],
-)
-def test_an_exact_member_is_held_to_the_limit_itself(before, after, goal, worse):
-    old, new = [{"a": before}] * 2, [{"a": after}] * 2
-    assert len(shown_worse(compare_members(old, new, [old, new]), 0.05, goal)) == worse

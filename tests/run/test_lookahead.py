@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from ratchet.experiment.commit import Committer
+from ratchet.search.commits import Commits
 from ratchet.store.tables import Call, Measurement
 from tests.lab import MODEL
 
@@ -81,7 +81,7 @@ def test_the_agent_is_told_what_is_in_flight(lab):
     assert "set A to 90" in (lab.shared / "prompt").read_text()
 
 
-def test_of_several_winners_the_best_is_kept_first_and_the_others_are_tried_on_it(lab):
+def test_of_several_winners_each_is_tried_on_those_that_were_kept_before_it(lab):
     lab.share()
     lab.configure(evaluate={"slots": 3})
     arrive = 'echo >> "$SHARED/n"; until [ $(wc -l < "$SHARED/n") -ge 3 ]; do sleep 0.02; done'
@@ -89,7 +89,8 @@ def test_of_several_winners_the_best_is_kept_first_and_the_others_are_tried_on_i
     lab.commit({"prepare/run.sh": repeat + (lab.root / "prepare/run.sh").read_text()})
     lab.script("put B -1", "put C -9", "put D -5")
     log = lab.run(3)
-    assert lab.branch() == [log[id]["commit"] for id in (2, 3, 1)]
+    assert sorted(lab.branch()) == sorted(row["commit"] for row in log[1:])
+    assert lab.status()["best"] == 85
     assert_each_keep_was_measured_on_its_parent(lab)
 
 
@@ -139,14 +140,14 @@ def test_the_branch_stays_linear_whatever_the_order_of_finishing(lab, seed):
 
 
 def test_of_two_equal_proposals_at_once_one_is_measured(lab, monkeypatch):
-    both_written, write = threading.Barrier(2, timeout=120), Committer._write_commit
+    both_written, write = threading.Barrier(2, timeout=120), Commits.write
 
     def write_together(*arguments):
         version = write(*arguments)
         both_written.wait()
         return version
 
-    monkeypatch.setattr(Committer, "_write_commit", write_together)
+    monkeypatch.setattr(Commits, "write", write_together)
     lab.configure(evaluate={"lookahead": 2})
     lab.script(then="put A 120")
     assert sorted(row["outcome"] for row in lab.run(2)[1:]) == ["discarded", "rejected"]

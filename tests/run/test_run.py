@@ -43,7 +43,15 @@ def test_the_branch_holds_the_keeps_and_nothing_else(lab):
             "baseline": 100,
             "best": 85,
             "best_commit": log[5]["commit"],
-            "counts": {"kept": 2, "discarded": 1, "crashed": 1, "rejected": 1, "interrupted": 0},
+            "counts": {
+                "kept": 2,
+                "promising": 0,
+                "dropped": 0,
+                "discarded": 1,
+                "crashed": 1,
+                "rejected": 1,
+                "interrupted": 0,
+            },
             "protection": "sealed",
         }.items()
     )

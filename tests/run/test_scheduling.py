@@ -51,8 +51,8 @@ def would_wait(work, action):
     return False
 
 
-def lease(slots, work, count=1):
-    with slots.lease(work, count) as leased:
+def lease(slots, work):
+    with slots.lease(work) as leased:
         return leased
 
 
@@ -72,46 +72,21 @@ def test_the_oldest_experiment_gets_the_next_slot():
     assert order == [2, 3, 4]
 
 
-def test_a_winner_waits_for_a_larger_gain_unless_that_is_stuck():
-    slots, small, large = scheduler(2), Work(1), Work(2)
-    slots.report_gain_so_far(large, 9)
-    assert would_wait(small, lambda: slots.take_keep_lock(small, 1))
-    large.held_up = True
-    assert not would_wait(small, lambda: slots.take_keep_lock(small, 1))
-    large.held_up = False
-    assert would_wait(large, lambda: slots.take_keep_lock(large, 9))
-    slots.leave_keep_queue(small)
-    assert not would_wait(large, lambda: slots.take_keep_lock(large, 9))
-
-
-def test_a_winner_waits_only_for_trials_that_had_begun_when_it_won():
-    slots, small, earlier, later = scheduler(3), Work(1), Work(2), Work(3)
-    with slots.lease(earlier):
-        slots.queue_for_keep_lock(small, -1)
-        slots.report_gain_so_far(earlier, 5)
-        with slots.lease(later):
-            slots.report_gain_so_far(later, 9)
-            assert would_wait(small, lambda: slots.take_keep_lock(small, -1))
-            slots.leave_keep_queue(earlier)
-            assert not would_wait(small, lambda: slots.take_keep_lock(small, -1))
-
-
-def test_later_winners_do_not_pass_one_that_waits_however_large_their_gains():
-    slots, small, earlier, later = scheduler(2), Work(1), Work(2), Work(3)
-    slots.report_gain_so_far(earlier, 5)
-    slots.queue_for_keep_lock(small, 1)
-    slots.report_gain_so_far(later, 9)
-    assert not would_wait(earlier, lambda: slots.take_keep_lock(earlier, 5))
-    slots.queue_for_keep_lock(later, 9)
-    slots.leave_keep_queue(earlier)
-    slots.report_gain_so_far(earlier, 7)  # in a new trial, after a repair
-    assert would_wait(later, lambda: slots.take_keep_lock(later, 9))
-    assert not would_wait(small, lambda: slots.take_keep_lock(small, 1))
+def test_winners_take_their_turn_in_order_and_pass_one_that_is_stuck():
+    slots, first, second = scheduler(2), Work(2), Work(1)
+    slots.join_line(first)
+    assert would_wait(second, lambda: slots.take_turn(second))
+    first.held_up = True
+    assert not would_wait(second, lambda: slots.take_turn(second))
+    first.held_up = False
+    assert not would_wait(first, lambda: slots.take_turn(first))
+    slots.leave_line(first)
+    assert not would_wait(second, lambda: slots.take_turn(second))
 
 
 def test_no_trial_starts_on_a_best_that_is_about_to_move():
     slots, winner, other = scheduler(2), Work(2), Work(1)
-    slots.take_keep_lock(winner, 1)
+    slots.take_turn(winner)
     assert would_wait(other, lambda: lease(slots, other))
     with slots.lease(winner):  # it is measured again, which takes long
         assert not would_wait(other, lambda: lease(slots, other))
@@ -120,17 +95,8 @@ def test_no_trial_starts_on_a_best_that_is_about_to_move():
 def test_a_pause_holds_back_all_but_the_winner():
     slots, winner, other = scheduler(2, paused=True), Work(2), Work(1)
     assert would_wait(other, lambda: lease(slots, other))
-    slots.take_keep_lock(winner, 1)
-    assert lease(slots, winner, 2) == ["a", "b"]
-
-
-def test_a_winner_does_not_wait_for_a_second_slot_that_is_stuck():
-    slots, winner, other = scheduler(2), Work(2), Work(1)
-    with slots.lease(other):
-        slots.take_keep_lock(winner, 1)
-        assert would_wait(winner, lambda: lease(slots, winner, 2))
-        other.held_up = True
-        assert lease(slots, winner, 2) == ["b"]
+    slots.take_turn(winner)
+    assert lease(slots, winner) == "a"
 
 
 def budget(**fields):
@@ -140,7 +106,7 @@ def budget(**fields):
 def test_money_is_reserved_before_it_is_spent_and_some_is_held_back():
     money = budget(usd=10.0)
     money.note_evaluation_cost(usd=1.0)
-    money.reserve_for_verification(4)
+    money.hold_back(4)
     with money.reserve(5, Cancel()):
         assert money.usd_left() == 1
         money.spend(2)
@@ -157,7 +123,7 @@ def test_a_resumed_budget_knows_what_was_spent_and_what_an_evaluation_takes():
     first.spend(experiments=1)
     resumed = Budget(first.tally(), time.monotonic())
     assert (resumed.experiments_left(), resumed.why_spent()) == (2, None)
-    resumed.reserve_for_verification(4)
+    resumed.hold_back(4)
     assert resumed.why_spent() == "the time is up"
 
 
@@ -188,6 +154,7 @@ class Rig:
             self.control,
             idle,
             idle,
+            idle,
         )
 
     def begin_next(self, in_flight):
@@ -199,9 +166,6 @@ class Rig:
     def begin_submitted(self):
         return None
 
-    def begin_last_bundle(self):
-        return None
-
     def finish_rejected(self, in_flight):
         pass
 
@@ -209,7 +173,7 @@ class Rig:
         rig = self
 
         class Scripted:
-            proposing = trial_has_begun = held_up = kept = False
+            proposing = trial_has_begun = held_up = moved_head = False
 
             def run(self):
                 rig.script(self, rig.control)
@@ -242,7 +206,7 @@ def test_the_loop_fills_every_slot_and_spends_exactly_the_budget(rig):
     ("error", "ending", "interrupted"),
     [
         (Blocked("no key"), RunEnding("blocked", "no key"), 1),
-        (Exhausted("no ideas"), RunEnding("finished", "no ideas"), 1),
+        (Exhausted("no ideas"), RunEnding("finished", "no ideas"), 0),
         (KeyError(1), RunEnding("blocked", "ratchet itself failed 3 times in a row: KeyError(1)."), 3),
     ],
 )

@@ -56,19 +56,18 @@ class Run:
             self.best = tree
 
     def discard(self, number):
-        self.on_trial.discard(tree := f"{number} on {self.best}")
-        self.ledger.forget(tree)
+        self.on_trial.discard(f"{number} on {self.best}")
 
     def change_conditions(self):
         self.ledger.start_epoch()
 
     def restart(self):
-        while self.on_trial:  # they are interrupted
-            self.ledger.forget(self.on_trial.pop())
+        self.on_trial.clear()  # they are interrupted
         self.journal = self.services.new_journal()
         live, self.ledger = self.ledger, Ledger(self.services.store, self.journal)
         with live.evidence() as before, self.ledger.evidence() as after:
             assert state(after) == state(before)
+        assert self.ledger.measurements_since_proof == live.measurements_since_proof
         assert (self.ledger.epoch, self.ledger.crashes_in_a_row) == (live.epoch, live.crashes_in_a_row)
 
     def record(self, tree, purpose, slot, seed, value, epoch):

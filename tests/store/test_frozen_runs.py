@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.store.upgrading import as_upgraded
+
 RELEASES = sorted((Path(__file__).parents[1] / "frozen").glob("run-*"))
 
 
@@ -41,7 +43,7 @@ def frozen(lab, request):
         lab.git("clone", "-q", "--single-branch", checkout.as_uri(), ".")
         lab.ratchet("import", release / "bundle.zip")
     root = json.dumps(str(lab.root.resolve()))[1:-1]
-    return json.loads((release / f"{kind}.json").read_text().replace("<checkout>", root))
+    return as_upgraded(json.loads((release / f"{kind}.json").read_text().replace("<checkout>", root)))
 
 
 def test_the_comparison_allows_only_new_fields():

@@ -14,6 +14,7 @@ from ratchet.run.options import stored_settings
 from ratchet.store import Store
 from ratchet.store.migrations import SCRIPTS, migrate
 from ratchet.store.tables import PARTS
+from tests.store.upgrading import as_upgraded
 
 FROZEN = Path(__file__).parents[1] / "frozen"
 
@@ -47,7 +48,7 @@ def test_a_frozen_database_of_each_version_opens_whole(lab, version):
     (lab.root / "runs").mkdir()
     path = Path(shutil.copy(FROZEN / f"v{version}.db", lab.root / "runs/ratchet.db"))
     for then, now in zip(json.loads((FROZEN / f"v{version}.json").read_text()), lab.log(), strict=True):
-        assert now.items() >= then.items()
+        assert now.items() >= as_upgraded(then).items()
     with Store(path) as store:
         run = store.run()
         assert {type(row) for row in store.parts(run.name)} == set(PARTS)

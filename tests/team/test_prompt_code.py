@@ -146,7 +146,6 @@ def test_an_attempts_line_has_its_files_and_the_numbers_that_moved(lab):
 )
 def test_only_a_clear_loss_is_a_dead_end(gain, error, undecided):
     assert is_undecided(Outcome.DISCARDED, gain, error) == undecided
-    assert is_undecided(Outcome.DISCARDED, gain, error, bundle=True) == (undecided or gain is None)
 
 
 def test_the_memory_never_has_noise_as_a_dead_end():

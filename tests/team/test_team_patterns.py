@@ -3,7 +3,6 @@
 import re
 import time
 from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 
@@ -11,7 +10,7 @@ from benchmarks import team_requests
 from ratchet.agents import service
 from ratchet.agents.models import CHEAP, STRONG
 from ratchet.store.tables import Call
-from tests.cases import add_noise, make_scarce
+from tests.cases import add_noise, make_dear
 from tests.cast import CLEAN, FINDING, PROSE, STANDS, Cast, browsing, by_prompt, put
 from tests.lab import FILES, MODEL, wait
 from tests.model_server import call, stalls, text
@@ -151,27 +150,25 @@ def test_maker_and_checker(lab, cast):
     assert max(request.step for request in cast.asked(3, "checker")) == 3
 
 
-def two_small_near_misses(lab, cast):
-    """Neither is large enough to be reviewed by itself."""
+def two_promising_changes(lab, cast):
     add_noise(lab, [-10, 10, 0, *[0] * 60])
-    make_scarce(lab)
-    cast.play(1, proposer=put("A", 85))
-    cast.play(2, proposer=put("B", -15))
+    make_dear(lab)
+    cast.play(1, proposer=put("A", 40))
+    cast.play(2, proposer=put("B", -60))
 
 
-def test_a_guess_that_could_not_be_reviewed_calls_for_a_person_and_is_not_lost(lab, cast):
-    two_small_near_misses(lab, cast)
+def test_a_change_that_could_not_be_reviewed_is_not_built_on_and_calls_for_a_person(lab, cast):
+    two_promising_changes(lab, cast)
     lab.configure(notify=f'cat >> "{lab.shared}/notices"')
     cast.always["sceptic"] = PROSE
-    log = lab.run(3)
-    assert (log[3]["parts"], log[3]["outcome"]) == ([1, 2], "rejected")
+    assert lab.run(1)[1]["outcome"] == "rejected"
     status = lab.status()
     assert status["needs_you"] and "could not be reviewed" in status["warnings"][0]
     assert '"event": "stuck"' in (lab.shared / "notices").read_text()
 
     cast.always["sceptic"] = CLEAN
-    log = lab.run(2)
-    assert (log[5]["parts"], log[5]["outcome"]) == ([1, 2], "kept")
+    log = lab.run(1)
+    assert (log[2]["outcome"], log[2]["value"]) == ("kept", 40)
     assert not lab.status()["needs_you"]
 
 
@@ -186,14 +183,15 @@ def test_turning_the_review_off_ends_the_call_for_a_person(lab, cast):
 
 @pytest.mark.parametrize("wanted", [None, False])
 def test_a_models_change_that_the_tuner_keeps_says_that_nobody_reviewed_it(lab, cast, wanted):
-    two_small_near_misses(lab, cast)
-    lab.configure(team={"adversaries": wanted})
-    with mock.patch("ratchet.experiment.bundles.Bundler.build_if_due", return_value=None):
-        cast.play(3, proposer=put("C", 500))
-        lab.run(3)  # as if it had been stopped before its proof
-    log = lab.run(1, "--agent", "tuner")
-    assert (log[4]["parts"], log[4]["outcome"]) == ([1, 2], "kept")
-    message = lab.git("log", "-1", "--format=%b", log[4]["commit"])
+    two_promising_changes(lab, cast)
+    lab.configure(team={"adversaries": wanted, "approve": True})
+    lab.start("run", "--experiments", 1)
+    wait(lambda: lab.outcomes() == ["waiting"] and lab.json("inbox")["questions"])
+    lab.ratchet("stop", "--now")
+    lab.ratchet("approve", 1)
+    keep = lab.run(1, "--agent", "tuner")[1]
+    assert keep["outcome"] == "kept"
+    message = lab.git("log", "-1", "--format=%b", keep["commit"])
     assert ("Risk to review: no sceptic has reviewed it" in message) == (wanted is None)
 
 

@@ -158,9 +158,9 @@ def test_the_chart_has_every_attempt_and_a_wild_one_does_not_flatten_it(tmp_path
     records.experiment("discarded", 2.5, gain=-0.5)
     records.experiment("discarded", 1e9, gain=-1e9)
     records.experiment("crashed")
-    records.experiment("discarded", 1.999, gain=0.001, near_miss=True)
+    records.experiment("promising", 1.999, gain=0.001)
     axes, drawn = plotted(records.save())
-    places = {"kept": 1, "not kept": 2, "off the chart": 3, "no number": 4, "near miss": 5}
+    places = {"kept": 1, "not kept": 2, "off the chart": 3, "no number": 4, "promising": 5}
     assert {label: drawn[label].get_offsets()[:, 0].tolist() for label in places} == {
         label: [place] for label, place in places.items()
     }

@@ -36,6 +36,7 @@ def test_status_json_has_the_promised_fields(finished):
     promised = {"run": "night", "branch": "ratchet/night", "state": "finished", "metric": "val_bpb"}
     promised |= {"goal": "minimize", "baseline": 3.4, "best": log[26]["value"], "usd": 0.0}
     promised |= {"counts": {"kept": 5, "discarded": 24, "crashed": 1, "rejected": 0, "interrupted": 0}}
+    promised["counts"] |= {"promising": 0, "dropped": 0}
     promised |= {"protection": "sealed", "sandbox": "bubblewrap", "best_commit": log[26]["commit"]}
     assert {key: status[key] for key in promised} == promised
 

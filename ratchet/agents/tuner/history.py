@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ratchet.agents.tuner.literals import Value
-from ratchet.records import Brief, ExperimentSummary, Outcome
+from ratchet.records import COMPLETED, IN_THE_CODE, Brief, ExperimentSummary, Outcome
 from ratchet.text import one_line
 
 FAILED = (Outcome.CRASHED, Outcome.REJECTED)
@@ -59,15 +59,12 @@ def past_tries(brief: Brief) -> list[PastTry]:
             ),
             None if attempt.outcome in FAILED else attempt.gain,
             attempt.value,
-            attempt.outcome == Outcome.KEPT,
+            attempt.outcome in IN_THE_CODE,
             sum(id > attempt.id for id in code_changes),
         )
         for attempt in attempts(brief)
         if attempt.tuner_data.get("set")
-        and (
-            attempt.outcome in FAILED
-            or (attempt.outcome in (Outcome.KEPT, Outcome.DISCARDED) and attempt.gain is not None)
-        )
+        and (attempt.outcome in FAILED or (attempt.outcome in COMPLETED and attempt.gain is not None))
     ]
 
 

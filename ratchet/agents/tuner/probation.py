@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ratchet.agents.tuner.constants import Constant
-from ratchet.agents.tuner.history import Move, PastTry, by_constant, past_tries
+from ratchet.agents.tuner.history import Move, PastTry, by_constant, moves, past_tries
+from ratchet.agents.tuner.literals import Value
 from ratchet.records import Brief
 
 _CHANCES = 2
@@ -22,6 +23,7 @@ class Probation:
     dropped: dict[str, str] = field(default_factory=dict)  # with the reason
     alone: set[str] = field(default_factory=set)
     failed: dict[str, Move] = field(default_factory=dict)  # the one move that has counted against it
+    undone: set[tuple[str, Value]] = field(default_factory=set)  # keys, with values that a person took out
 
     def allows(self, move: Move) -> bool:
         """Return whether a move is a fair second chance, which goes the other way from the first."""
@@ -32,6 +34,7 @@ class Probation:
 def probation(constants: Sequence[Constant], brief: Brief) -> Probation:
     """Sort the constants by what their moves have shown."""
     tried, found = by_constant(past_tries(brief)), Probation()
+    found.undone = {(move.key, move.new) for change in brief.undone for move in moves(change.tuner_data)}
     cleared = {key for key, results in tried.items() if not all(_broke(past) for _, past in results)}
     for constant in (it for it in constants if not it.annotated):
         key, results = constant.key, tried.get(constant.key, [])

@@ -141,6 +141,7 @@ def _options(columns: Sequence[Column], probation: Probation) -> tuple[list[Move
             (Move(key, now, value), chance)
             for value, chance in zip(column.values, column.chances(), strict=True)
         ]
+        options = [it for it in options if (it[0].key, it[0].new) not in probation.undone]
         for move, chance in [it for it in options if probation.allows(it[0])] or options:
             places = (column.place(move.new) if it is column else [0.0] * it.width for it in columns)
             shifts.append([*itertools.chain(*places), 0.0])

@@ -1,0 +1,128 @@
+"""Proves the head's promising changes against the branch: the clear ones first, so that no faint one rides on them."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ratchet.judge import Answer, Noise
+from ratchet.proof.pairs import Bench, CandidateFailed
+from ratchet.proof.prover import Comparison, Prover
+from ratchet.proof.schedule import clear_ones, is_cheap, proof_is_earned
+from ratchet.search.head import Head
+from ratchet.services.branch import Version
+
+Group = tuple[int, ...]  # the ids of promising changes, in the head's order
+# Puts a group on the branch, given the best, the version that was measured, and what that showed.
+Keep = Callable[[Group, Version, Version, Comparison], object]
+
+
+@dataclass
+class Proofs:
+    """Chooses the groups of changes to prove, and keeps or drops them by the result."""
+
+    head: Head
+    _tried: set[Group] = field(default_factory=set)  # a second try at one of these would only help luck
+
+    def due(self, free_pairs: int, noise: Noise, evaluations_since_proof: float) -> bool:
+        """Check whether a clear change can be proven for free, or the evaluations since the last proof earn one."""
+        changes, cheap = self.head.changes, is_cheap(free_pairs)
+        if cheap and any((change.id,) not in self._tried for change in clear_ones(changes)):
+            return True
+        return proof_is_earned(changes, noise, evaluations_since_proof) and any(self._groups(cheap))
+
+    def prove(self, prover: Prover, keep: Keep) -> None:
+        """Prove one group after another, until each has been tried or the budget ends."""
+        bench, waiting = (
+            prover.bench,
+            set(self.head.ids),
+        )  # those that other slots add meanwhile wait for the next
+        while bench.affordable_pairs() >= 1:
+            if not (group := next(self._groups(is_cheap(bench.free_pairs), waiting), None)):
+                return
+            self._tried.add(group)
+            self._prove(prover, keep, self._with_needs(group, self.head.fits), waiting)
+
+    def _groups(self, cheap: bool, among: set[int] | None = None) -> Iterator[Group]:
+        """Yield the untried groups: each clear change alone if that is cheap, then all clear ones, then all."""
+        changes = [change for change in self.head.changes if among is None or change.id in among]
+        clear = tuple(change.id for change in clear_ones(changes))
+        groups = (*((id,) for id in clear if cheap), clear, tuple(change.id for change in changes))
+        return (group for group in groups if group and group not in self._tried)
+
+    def _prove(self, prover: Prover, keep: Keep, group: Group, waiting: set[int]) -> None:
+        head, best = self.head, self.head.best
+        self._tried.add(group)
+        version = head.with_only(group)
+        try:
+            found = prover.proof(best, version)
+            over = prover.members_over_limit(best, version, found) if found.proven else {}
+        except CandidateFailed as failed:
+            seed = failed.seed
+            whole = self._with_needs(
+                group, lambda ids: head.fits(ids) and not prover.bench.failure_of(head.with_only(ids), seed)
+            )
+            if whole != group:
+                self._prove(prover, keep, whole, waiting)
+            else:
+                drop_first_failing(head, prover.bench, group, seed)
+            return
+        if Answer.NOT_BETTER in over.values():
+            self._drop_first_over_limit(prover, group, *over)
+        elif found.proven and not over:
+            keep(group, best, version, found)
+        elif not found.promising and (
+            set(group) >= waiting & set(head.ids) or is_cheap(prover.bench.free_pairs)
+        ):
+            head.drop(group, f"its proof failed{_with_others(group)}: {found.gain.words}")
+
+    def _with_needs(self, group: Group, works: Callable[[Group], bool]) -> Group:
+        """Add the earlier changes without which the group does not work. If none helps, return it as it is."""
+        order = self.head.ids
+        earlier = [
+            id for id in order[: max(map(order.index, set(group) & set(order)), default=0)] if id not in group
+        ]
+
+        def joined(*parts: Sequence[int]) -> Group:
+            return tuple(id for id in order if any(id in part for part in parts))
+
+        if not earlier or works(group) or not works(joined(group, earlier)):
+            return group
+        while True:
+            needed = _first(earlier, lambda some: works(joined(group, some)))  # noqa: B023
+            group, earlier = joined(group, [needed]), earlier[: earlier.index(needed)]
+            if not earlier or works(group):
+                return group
+
+    def _drop_first_over_limit(self, prover: Prover, group: Group, member: str) -> None:
+        head = self.head
+
+        def over_limit(ids: Sequence[int]) -> bool:
+            best, version = head.best, head.with_only(ids)
+            try:
+                return bool(prover.members_over_limit(best, version, prover.trial(best, version)))
+            except CandidateFailed:
+                return True
+
+        limit = prover.settings.metric.worst_loss
+        head.drop(
+            [_first(group, over_limit)], f"with it, {member} is not shown to stay within worst_loss = {limit}"
+        )
+
+
+def drop_first_failing(head: Head, bench: Bench, group: Sequence[int], seed: int | None) -> bool:
+    """If these promising changes fail again on this seed, drop the first that makes them fail, and return True."""
+    group = [id for id in group if id in head.ids]
+    if not group or not (failure := bench.failure_of(head.with_only(group), seed)):
+        return False
+    culprit = _first(group, lambda ids: bool(bench.failure_of(head.with_only(ids), seed)))
+    head.drop([culprit], f"it fails{'' if seed is None else f' on seed {seed}'}: {failure.reason}")
+    return True
+
+
+def _first(ids: Sequence[int], holds: Callable[[Sequence[int]], bool]) -> int:
+    """Return the last of the fewest leading ids for which something holds. It is known to hold for all together."""
+    return ids[bisect_left(range(len(ids) - 1), True, key=lambda at: holds(ids[: at + 1]))]
+
+
+def _with_others(group: Group) -> str:
+    return f" (experiments {', '.join(map(str, group))} together)" if len(group) > 1 else ""
