@@ -29,6 +29,10 @@ _LIMIT = re.compile(r"\s*(<=|>=|==|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\
 _TIMING = re.compile(
     r"(^|[\W_])(s|ms|us|µs|ns|secs?|seconds|time|runtime|latency|duration|throughput|speed|speedup|[qrf]ps)($|[\W_])"
 )
+_SIZE = re.compile(
+    r"(^|[\W_])(size|bytes|[kmg]i?b|length|count|num|lines|loc|tokens|params|parameters|instructions|cycles|ops|flops"
+    r"|gas|alloc(ation)?s|memory|mem|calls|queries|steps|warnings|gates|nodes|chars|characters|files)($|[\W_])"
+)
 
 
 def names_time(name: str) -> bool:
@@ -160,6 +164,11 @@ class Metric(Section):
         """Return whether the name suggests a time or a speed, which other work on the machine would disturb."""
         return names_time(self.name)
 
+    @property
+    def looks_like_size(self) -> bool:
+        """Return whether the name suggests a size or a count, which is a fact and no estimate from a sample."""
+        return bool(_SIZE.search(self.name.lower()))
+
 
 class Evaluate(Section):
     """Holds `[evaluate]`: the commands that build, check and measure a tree, and where they run."""
@@ -173,6 +182,7 @@ class Evaluate(Section):
     profile: Text | None = None
     outputs: Annotated[list[Annotated[Text, AfterValidator(_check_output)]], BeforeValidator(_as_list)] = []
     holdout: bool = False
+    seeds: Literal["vary", "as-written"] = "vary"
     timeout: Duration = 600.0
     env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str] = {}
     slots: Count | None = None
@@ -335,7 +345,9 @@ class Settings(Section):
 
     def metric_definition(self) -> dict[str, Any]:
         """Return the settings that define a run's metric, by dotted key. Changing one needs a new run."""
-        steps = self.evaluate.model_dump(include={"setup", "build", "checks", "run", "score", "holdout"})
+        steps = self.evaluate.model_dump(
+            include={"setup", "build", "checks", "run", "score", "holdout", "seeds"}
+        )
         return {
             "editable": self.editable,
             "hidden": self.hidden,

@@ -63,6 +63,7 @@ class Purpose(StrEnum):
     TUNING = "tuning"  # to pick the constants of a change whose agent asked for that
     BISECT = "trace"  # on a seed that failed, to find the change that began it
     VERIFY = "verify"
+    SEEDS = "seeds"  # the base, to find out which of its seeds can vary
     CALIBRATION = "calibration"  # the best against itself, to learn the noise of pairs
 
 

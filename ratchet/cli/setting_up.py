@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from ratchet.setup.adopt import Adopted
 
 _GOALS = click.Choice(("minimize", "maximize"))
-_PATCH_LINES = 40
 
 
 @main.command()
@@ -97,15 +96,6 @@ def _describe(adopted: "Adopted") -> None:
 
     for line in (*(f"Wrote {path}." for path in adopted.written), *adopted.notes):
         click.echo(plain(line))
-    if adopted.seed_patch:
-        lines = plain(adopted.seed_patch.decode(errors="replace")).splitlines()
-        click.echo(
-            "\nThe seed is hard-coded, so a gain would hold for that seed only. This patch mends it:\n"
-        )
-        click.echo("\n".join(lines[:_PATCH_LINES] + ["..."] * (len(lines) > _PATCH_LINES)))
-        click.echo(
-            "\nIt is not applied. To take it, run `ratchet init --seed-patch | git apply`, and commit."
-        )
 
 
 def _next(folder: Path | None, *commands: str, config: Path | None = None) -> None:

@@ -33,6 +33,9 @@ class Job:
     prints_cpu: bool | None = None
     profile: bool = False  # whether to run `evaluate.profile`, whose output is then the whole log
     units: Mapping[str, str] = field(default_factory=dict)  # by name, the units that the limits are in
+    # For `run` alone: the files and the command in which hard-coded seeds have this job's values.
+    seeded_files: Mapping[str, bytes] = field(default_factory=dict)
+    seeded_run: str = ""
 
 
 @dataclass(frozen=True)

@@ -138,9 +138,12 @@ class Evaluation:
             if self._metric.file
             else files
         )
-        files = with_folders(files, self._steps.outputs)
+        seeded = self._job.seeded_files
+        # A file that the build has rewritten stays as the build left it.
+        changed = {p: files[p]._replace(content=seeded[p]) for p in seeded if self._is_source(files, p)}
+        files = with_folders({**files, **changed} if changed else files, self._steps.outputs)
         self._curves = CurveReader()
-        finished, reader = self._candidate_step(_RUN, self._steps.run, files)
+        finished, reader = self._candidate_step(_RUN, self._job.seeded_run or self._steps.run, files)
         readers, sandboxed = [reader], self._slot.candidate
         if self._steps.score:
             sandboxed = self._slot.scorer
@@ -167,6 +170,9 @@ class Evaluation:
         self._check_limits()
         self._numbers.pop(name, None)
         return reading
+
+    def _is_source(self, files: Listing, path: str) -> bool:
+        return path in files and files[path].content == self._job.files[path].content
 
     def _own_numbers(self, finished: Finished, readers: list[MetricReader]) -> dict[str, float]:
         """Returns the numbers that ratchet takes of `run` itself."""

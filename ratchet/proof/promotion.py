@@ -62,11 +62,12 @@ class Promoter:
             [id for id in ids if not self.journal.is_unfinished(id)],
             self.storage.in_turn(ids, best),
         )
-        keeps, parent = [], best
+        keeps, parent, only_on = [], best, self.journal.run.only_on
         for one in proven:
             row = self.journal.row(one.id).changed(**one.fields)
             body = (
                 f"{self.journal.run.metric} {number(row.value)}: {one.evidence}.",
+                f"It is better on {only_on}, and not proven beyond." if only_on and not row.undoes else "",
                 f"It builds on experiment {row.builds_on}." if row.builds_on else "",
                 "\n".join(f"Risk to review: {risk}" for risk in row.risks),
             )

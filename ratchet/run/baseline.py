@@ -14,6 +14,7 @@ from ratchet.proof.schedule import is_cheap
 from ratchet.proof.timing import describe_timing
 from ratchet.records import Failure, Outcome, Purpose, Way
 from ratchet.repo.git import experiment_ref
+from ratchet.run.seed_survey import survey_seeds
 from ratchet.run.wiring import Runtime
 from ratchet.services.activity import Activity
 from ratchet.services.pairing import KNOWN_AFTER
@@ -67,6 +68,7 @@ def measure_once_on_each_slot(runtime: Runtime, cancel: Cancel) -> None:
             end = f"\nIts log ends:\n{found.log}" if found.log.strip() else " It printed nothing."
             raise RatchetError(f"The baseline fails: {found.reason.rstrip('.')}. {advice}{end}")
 
+    survey_seeds(runtime, cancel)
     _on_each_slot(runtime, cancel, "measuring the baseline", measure)
 
 

@@ -16,6 +16,7 @@ from ratchet.records import Outcome, Purpose
 from ratchet.run.baseline import build_pool
 from ratchet.run.options import changed_keys, stored_settings
 from ratchet.run.repo_lock import lock_repository
+from ratchet.run.seed_survey import survey_seeds
 from ratchet.run.wiring import Mode, Runtime, open_runtime, open_scratch_runtime
 from ratchet.services.branch import Version
 from ratchet.services.evaluator import BrokenPair, MeasuredPair
@@ -152,6 +153,7 @@ def compare(
             rewritten=run.rewritten,
             prints_cpu=run.prints_cpu,
         )
+        survey_seeds(runtime, runtime.control.stop)
         versions = runtime.branch.base, runtime.branch.load(1, after)
         return [
             _afresh(runtime, runtime.control.stop, versions, split, _claim(runtime, ()), Effort())

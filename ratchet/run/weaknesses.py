@@ -2,8 +2,11 @@
 
 from ratchet.config import Settings
 from ratchet.repo.git import Repository
+from ratchet.run.seed_survey import varies_seeds
 from ratchet.run.wiring import Runtime
 from ratchet.sandbox import Level
+from ratchet.seeds.plan import SHARED, Plan
+from ratchet.text import some
 
 SEED = "RATCHET_SEED"
 
@@ -26,10 +29,10 @@ def note(runtime: Runtime) -> None:
         found["limits"] = f"A limit rests on what `run` prints ({names}), which a candidate could forge."
     elif "limits" in known:  # it takes a measurement to tell, and the steps are frozen
         found["limits"] = known["limits"]
-    if runtime.ledger.noise.exact or not names_seed(
-        settings, runtime.repository, runtime.branch.best.commit.sha
-    ):
-        found["seed"] = f"The steps ignore {SEED}, so a gain holds for one seed or sample only."
+    plan = runtime.evaluator.seeds.plan(runtime.branch.best.commit) if varies_seeds(runtime) else Plan({})
+    only_on, luck = _luck(runtime, plan)
+    if luck:
+        found["seed"] = luck
     if level is Level.NONE:
         found["unconfined"] = (
             "The steps run unconfined: a candidate can read hidden files and write anywhere."
@@ -41,7 +44,29 @@ def note(runtime: Runtime) -> None:
     for kind in found.keys() - known.keys():
         runtime.listener.say(f"Warning: {found[kind]}")
     protection = "sealed" if sealed else "self-reported"
-    runtime.journal.update_run(weaknesses=found, sandbox=level, protection=protection)
+    seeds = runtime.journal.run.seeds | {
+        "varied": [str(seed) for seed, why in plan.reasons.items() if why in ("", SHARED) and plan.varied],
+        "fixed": {str(seed): why for seed, why in plan.reasons.items() if why not in ("", SHARED)},
+    }
+    runtime.journal.update_run(
+        weaknesses=found, sandbox=level, protection=protection, seeds=seeds, only_on=only_on
+    )
+
+
+def _luck(runtime: Runtime, plan: Plan) -> tuple[str, str]:
+    """Return what a gain cannot be tested beyond, and a warning of the luck that every measurement shares."""
+    settings, exact = runtime.settings.value, runtime.ledger.noise.exact
+    if fixed := [str(seed) for seed in plan.out_of_reach]:
+        return "these seeds", f"No gain is proven beyond the seeds that stay fixed: {some(fixed, 3)}."
+    if not exact and (
+        plan.varied or names_seed(settings, runtime.repository, runtime.branch.best.commit.sha)
+    ):
+        return "", ""
+    cause = "Varying the seeds changes nothing" if plan.varied else f"The steps ignore {SEED}"
+    metric = settings.metric
+    if exact and not (settings.evaluate.holdout or metric.looks_like_size or runtime.evaluator.pairing.timed):
+        return "this data", f"{cause}, so a keep is only better on this data; `metric.examples` tests more."
+    return "", f"{cause}, so a gain holds for one seed or sample only."
 
 
 def names_seed(settings: Settings, repository: Repository, commit: str) -> bool:

@@ -48,6 +48,7 @@ from ratchet.services.pool import CurrentPool
 from ratchet.services.profiler import Profiler
 from ratchet.services.record import RecordFolder
 from ratchet.services.scheduler import Scheduler
+from ratchet.services.seeds import Seeds
 from ratchet.services.small_outputs import SmallOutputs
 from ratchet.store import Store
 from ratchet.store.rows import AllowanceRow, ExperimentRow, RunRow
@@ -143,6 +144,7 @@ def open_runtime(
                 control,
                 SmallOutputs(folder),
                 Pairing(store, journal, settings),
+                Seeds(settings, pool, journal, branch.base.commit),
             ),
         )
 

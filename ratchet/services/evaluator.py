@@ -21,6 +21,7 @@ from ratchet.services.journal import Journal
 from ratchet.services.ledger import Ledger
 from ratchet.services.pairing import Pairing
 from ratchet.services.pool import CurrentPool
+from ratchet.services.seeds import Seeds
 from ratchet.services.small_outputs import SmallOutputs
 from ratchet.store.rows import MeasurementRow
 
@@ -30,6 +31,7 @@ _BEST_ALERT_AFTER_BACKOFFS = (
 _BEST_MAX_WAITS = 10  # after this many waits, it blocks the run
 # A candidate's code is new, so it may itself be the cause of an outage.
 _OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.PROOF, Purpose.BEST_OF, Purpose.TUNING)
+_OF_NEW_BASE = (Purpose.BASELINE, Purpose.SEEDS)
 _SAVES_LOG = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
 
 
@@ -77,6 +79,7 @@ class Evaluator:
     control: Control
     small_outputs: SmallOutputs
     pairing: Pairing
+    seeds: Seeds
     self_reported_limits: tuple[
         str, ...
     ] = ()  # the names in `metric.limits` that the best's own code reported
@@ -118,7 +121,7 @@ class Evaluator:
             checks=checks,
             hold_outputs=purpose in (*_SAVES_LOG, Purpose.PROOF),
         )
-        if purpose is Purpose.BASELINE:
+        if purpose in _OF_NEW_BASE:
             job = replace(job, prints_cpu=None)
         epoch, (result,) = self._evaluate(
             activity, slot, [job], may_cause_outage or purpose in _OF_CANDIDATES
@@ -251,6 +254,7 @@ class Evaluator:
         settings, files = self.settings.value, self.pool.value.layout.visible(version.commit)
         seed = new_seed() if seed is None else seed
         job = Job(settings, version.commit.tree, files, version.experiment, seed, split)
+        job = job if self.pairing.timed else self.seeds.vary(job, version.commit)
         watch = self.pairing.timed and settings.evaluate.pairing != "in-turn"
         run = self.journal.run
         return replace(job, watch=watch, prints_cpu=run.prints_cpu, units=run.units)
@@ -327,7 +331,7 @@ class Evaluator:
         Files that the baseline changes are allowed. For the baseline's own result, this stores which they are.
         """
         run = self.journal.run
-        if purpose is Purpose.BASELINE:
+        if purpose in _OF_NEW_BASE:
             if result.value is not None:
                 self.journal.update_run(
                     rewritten=sorted({*run.rewritten, *result.changed_fixed_files}),

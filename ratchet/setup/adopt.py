@@ -42,7 +42,6 @@ class Request:
 class Adopted:
     written: tuple[Path, ...]
     notes: tuple[str, ...]
-    seed_patch: bytes
 
 
 @dataclass(frozen=True)
@@ -83,12 +82,11 @@ def adopt(project: Project, request: Request) -> Adopted:
             )
         editable = _editable(project, here, settings)
         notes += _about_commit(repository, settings, [*editable, *proposal.needed])
-        notes += seed_patch.in_configs(here.upwards()[-1], [*editable, *proposal.needed], settings)
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-    return Adopted(tuple(files), tuple(notes), seed_patch.patch(project.root, editable))
+    return Adopted(tuple(files), tuple(notes))
 
 
 def patch_for(project: Project) -> bytes:

@@ -14,12 +14,12 @@ from ratchet.run.options import RunOptions, check_frozen
 from ratchet.run.repo_lock import lock_repository
 from ratchet.run.wiring import Runtime, open_scratch_runtime
 from ratchet.services.budget import Limits
-from ratchet.setup import checks, edits, seed_patch, tunable
+from ratchet.setup import checks, edits, tunable
 from ratchet.setup.checks import Check
-from ratchet.setup.folder import Folder
 from ratchet.setup.screen import Screen
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, RunRow
+from ratchet.views.screen import seed_lines
 
 
 class Doctor:
@@ -138,17 +138,15 @@ def _current_run(project: Project) -> RunRow | None:
 def _weaknesses(runtime: Runtime) -> Iterator[Check]:
     weaknesses.note(runtime)
     found = dict(runtime.journal.run.weaknesses)
-    if ignored := found.pop("seed", None):
-        root, editable = runtime.project.root, runtime.pool.value.layout.editable(runtime.branch.base.commit)
-        folder = Folder.read(runtime.repository, root)
-        advice = list(seed_patch.in_configs(folder, editable, runtime.settings.value))
-        if seed_patch.patch(root, editable):
-            advice.append("`ratchet init --seed-patch | git apply` mends that.")
-        yield Check("seed", "warning", " ".join([ignored, *advice]))
-    else:
-        yield Check(
-            "seed", "ok", f"The steps name {weaknesses.SEED}, and the result differs from seed to seed."
-        )
+    seeds, luck = runtime.journal.run.seeds, found.pop("seed", None)
+    said = " ".join(seed_lines(seeds["varied"], seeds["fixed"], 40))
+    if luck:
+        yield Check("seed", "warning", f"{luck} {said}".strip())
+    elif not runtime.ledger.noise.exact:
+        named = said or f"The steps name {weaknesses.SEED}, and the result differs from seed to seed."
+        yield Check("seed", "ok", named)
+    elif said:
+        yield Check("seed", "ok", said)
     if unconfined := found.pop("unconfined", None):
         yield Check(
             "sandbox", "warning", f'{unconfined} Install bubblewrap, and leave `sandbox.level` at "auto".'

@@ -1,4 +1,4 @@
-"""Finds hard-coded seeds, and makes a patch with which Python files honour RATCHET_SEED."""
+"""Makes a patch with which Python files honour RATCHET_SEED, for those who want that in their own code."""
 
 import ast
 import codecs
@@ -8,38 +8,10 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ratchet.config import Settings
-from ratchet.setup.folder import Folder
-from ratchet.text import some
-
 _SEEDER = re.compile(r"(manual_|set_)?seed(_all|_everything)?|default_rng|RandomState|Random|PRNGKey")
 _SEED = re.compile(r"(random_)?seed", re.IGNORECASE)
 # A sum keeps different seeds apart, and leaves the script as it was when the variable is not set.
 _OFFSET = b' + int(os.environ.get("RATCHET_SEED", 0))'
-_CONFIG = re.compile(r"\.(ya?ml|toml|json|ini|cfg|gin)$")
-_SEED_IN_CONFIG = re.compile(
-    r"""(?im)(?:^|[{,])[ \t]*["']?((?:[\w.]*[_.])?seed|random_state|seed_everything)["']? *[:=] *\d+\b"""
-)
-
-
-def in_configs(root: Folder, editable: Iterable[str], settings: Settings) -> Iterator[str]:
-    """Warn of seeds in the editable files of settings, and in those that the command or its scripts name."""
-    run, paths = settings.evaluate.run, set(editable)
-    paths |= {path for path in root.repository_files if os.path.basename(path) in run}
-    code = " ".join([run, *(root.text(path) for path in paths if path.endswith((".py", ".sh")))])
-    configs = (
-        path
-        for path in filter(_CONFIG.search, root.repository_files)
-        if path in paths or Path(path).stem in code
-    )
-    seeds = [
-        f"{match[1]} in {path}"
-        for path in sorted(configs)
-        for match in _SEED_IN_CONFIG.finditer(root.text(path))
-    ]
-    if seeds and "RATCHET_SEED" not in code and not any("RATCHET_SEED" in root.text(path) for path in paths):
-        how = "Add `seed=$RATCHET_SEED` to the command" if "hydra" in code else "Let RATCHET_SEED override it"
-        yield f"A seed is hard-coded ({some(seeds)}), so a gain would hold for that seed only. {how}."
 
 
 def patch(root: Path, names: Iterable[str]) -> bytes:

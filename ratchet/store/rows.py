@@ -42,6 +42,11 @@ class RunRow(Row):
     prints_cpu: bool = False  # the baseline prints `cpu_seconds`, so ratchet does not take that number
     pairing: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # a records.Timing, or empty
     rewritten: list[str] = Field(default_factory=list, sa_type=JSON)  # fixed files that the baseline alters
+    # "needed" has the places of the base's seeds that were found not to vary, and is missing if none may vary.
+    # "varied" and "fixed" describe the best's seeds.
+    seeds: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    examples: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # a records.ExampleSet, or empty
+    only_on: str = ""  # "this data" or "these seeds", if a gain cannot be tested beyond that
     branch_at: str | None = None  # where ratchet last put the branch
     proposal_seconds: float = 0.0  # a moving mean of how long the agent takes
     epoch: int = 0  # goes up when the conditions change, so that earlier values no longer compare

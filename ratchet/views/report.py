@@ -141,6 +141,8 @@ def headline_of(status: Status) -> Headline:
     change = f"{status.metric} {number(first.before)} → {number(first.after)} {status.unit}".rstrip()
     change += f", {movement(first.before, first.after)}"
     if all(check.clear for check in status.verified):
+        if status.only_on:
+            return Headline("doubtful", f"Better on {status.only_on}: {change}", summaries)
         return Headline("good", f"Verified: {change}", summaries)
     return Headline("doubtful", f"Not clear of the noise: {change}", summaries)
 

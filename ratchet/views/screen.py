@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ratchet.text import counted, duration, number, one_line
+from ratchet.text import counted, duration, number, one_line, some
 from ratchet.views.log import tabulate
 from ratchet.views.runs import ALIVE, STATE_STYLES
 from ratchet.views.status import Status
@@ -29,6 +29,7 @@ def write_status(status: Status) -> Sheet:
     sheet.field("Best", (marked_progress(status), "bold" if status.counts["kept"] else ""))
     sheet.field("Promising", promising(status), cut=True)
     sheet.field("Evidence", *_evidence(status))
+    sheet.field("Seeds", *seed_lines(status.varied_seeds, status.fixed_seeds, 2))
     sheet.field("Weakness", *((weakness, "yellow") for weakness in status.weaknesses))
     sheet.field("Outcomes", tally(status.counts))
     sheet.field("Spent", spent(status) if status.branch else "")
@@ -76,7 +77,18 @@ def progress(status: Status) -> str:
 
 def marked_progress(status: Status) -> str:
     """Say how much better the best is, and what that figure rests on."""
-    return progress(status) + (_BASES.get(status.progress.basis, "") if status.progress else "")
+    if not status.progress:
+        return progress(status)
+    only = f"; better on {status.only_on}, not proven" if status.only_on else ""
+    return progress(status) + _BASES.get(status.progress.basis, "") + only
+
+
+def seed_lines(varied: Sequence[str], fixed: Mapping[str, str], most: int) -> Iterator[str]:
+    """Say which hard-coded seeds vary, and why the others do not."""
+    if varied:
+        yield f"Varied: {some(varied, most)}."
+    if fixed:
+        yield f"As written: {some([f'{seed} ({why})' for seed, why in fixed.items()], most)}."
 
 
 def promising(status: Status) -> str:

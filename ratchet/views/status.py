@@ -92,6 +92,9 @@ class Status(Standing):
     verified: tuple[Verified, ...]  # of the present best only
     unverified: str | None  # why the latest verification broke off
     weaknesses: tuple[str, ...]
+    only_on: str | None  # "this data" or "these seeds", if the gain could not be tested beyond that
+    varied_seeds: tuple[str, ...]  # that the code fixes, and ratchet varies
+    fixed_seeds: dict[str, str]  # that stay as written, each with the reason
     budget: BudgetUse | None
     needs_you: bool
     warnings: tuple[str, ...]
@@ -136,6 +139,9 @@ def status_of(project: Project, store: Store, run: RunRow) -> Status:
         verified=checks,
         unverified=run.warnings.get("verify"),
         weaknesses=tuple(run.weaknesses.values()),
+        only_on=run.only_on or None,
+        varied_seeds=tuple(run.seeds.get("varied", ())),
+        fixed_seeds=run.seeds.get("fixed", {}),
         budget=_budget(store.latest_allowance(run.name)),
         needs_you=bool(questions or warnings or refuted or state in ("blocked", "dead")),
         warnings=warnings,

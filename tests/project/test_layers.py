@@ -25,7 +25,7 @@ LAYERS = (
     ("team",),
     ("agents", "gates"),
     ("evaluation",),
-    ("reading",),
+    ("reading", "seeds"),
     ("judge", "store", "repo", "sandbox"),
     tuple(path.stem for path in SHARED),
 )

@@ -168,7 +168,7 @@ def test_the_seed_patch_applies_and_changes_nothing_without_the_variable(bare, s
 
     bare.write({"my train.py": source})
     before = result()
-    assert "RATCHET_SEED" in bare.ratchet("init", "--editable", "*.py", *FLAGS[2:]).stdout
+    bare.ratchet("init", "--editable", "*.py", *FLAGS[2:])
     assert (bare.root / "my train.py").read_bytes() == source
     patch = bare.ratchet("init", "--seed-patch").stdout_bytes
     subprocess.run(["git", "apply"], input=patch, cwd=bare.root, check=True)

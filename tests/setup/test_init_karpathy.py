@@ -55,7 +55,6 @@ def test_it_needs_no_answers_and_changes_nothing_of_theirs(twin, level, synced):
     twin.write({"results.tsv": "commit\tval_bpb\tmemory_gb\tstatus\tdescription\n"})
     before = twin.contents()
     said = twin.ratchet("init").stdout
-    assert "+random.seed(42 + int(os.environ" in said
     assert "ratchet import results.tsv" in said
     confine(twin, level)
     log = twin.run(2)
@@ -70,13 +69,13 @@ def test_it_needs_no_answers_and_changes_nothing_of_theirs(twin, level, synced):
 
 
 @pytest.mark.long
-def test_a_fork_with_its_own_compiler_cache_takes_the_seed_patch_that_doctor_offers(twin):
+def test_a_fork_with_its_own_compiler_cache_has_its_seed_varied_or_takes_the_patch(twin):
     own = 'os.environ["TRITON_CACHE_DIR"] = os.path.expanduser("~/.cache/fork/triton")\nLR ='
     twin.git("rm", "uv.lock")
     twin.commit({"train.py": TWIN["train.py"].replace("LR =", own)})
     twin.ratchet("init")
     twin.agent(AGENT)
-    assert "init --seed-patch | git apply" in twin.ratchet("doctor").stdout
+    assert "Varied: random.seed(42) in train.py" in twin.ratchet("doctor").stdout
     assert (Path.home() / ".cache/fork/triton/kernel").exists()
     patch = twin.ratchet("init", "--seed-patch").stdout_bytes
     subprocess.run(["git", "apply"], input=patch, cwd=twin.root, check=True)

@@ -406,24 +406,6 @@ def test_a_folder_becomes_writable_only_if_it_may_be_written_and_that_is_said(tm
     assert ("~/cuda_kernels, so the steps may write there" in said) == bool(writable)
 
 
-@pytest.mark.parametrize(
-    ("name", "config", "script", "noticed"),
-    [
-        ("config.yaml", "lr: 1\nseed: 42\n", "", "seed in config.yaml"),
-        ("config.yaml", "data:\n  split_seed: 0\n", "import hydra", "Add `seed=$RATCHET_SEED`"),
-        ("config.json", '{"lr": 1, "random_state": 7}', "", "random_state in config.json"),
-        ("config.toml", "seed = 1\n", "os.environ['RATCHET_SEED']", None),
-        ("config.yaml", "n_seeds: 3\n# seed: 1\nseed: null\n", "", None),
-    ],
-)
-def test_a_seed_in_a_file_of_settings_is_noticed(tmp_path, name, config, script, noticed):
-    project = Bare(tmp_path, {name: config, "train.py": script})
-    said = project.ratchet(
-        "init", "--no-rehearsal", "--editable", name, "--run", "python train.py", *FLAGS[4:]
-    ).stdout
-    assert noticed in said if noticed else "seed" not in said.replace(str(tmp_path), "")
-
-
 def test_a_submodule_is_named_as_the_reason_why_its_files_are_not_editable(tmp_path):
     inner = Bare(tmp_path / "inner", {"lib.sh": ""})
     project = Bare(tmp_path, {"src/model.sh": "", "measure.sh": "echo loss: 1"})

@@ -46,5 +46,5 @@ def test_every_view_agrees_with_what_happened(lab, monkeypatch, tmp_path):
     for part in ("+B=-10", "loss: 90", "Lower the loss.", "view (failed)", "Turn 2: sceptic"):
         assert part in trace
     page = Path(lab.ratchet("report").stdout.strip()).read_text(encoding="utf-8")
-    assert "<h1>Verified: loss 100 → 90, 10.0% lower</h1>" in page
+    assert "<h1>Better on this data: loss 100 → 90, 10.0% lower</h1>" in page
     assert '<span class="added">+B=-10</span>' in page

@@ -122,7 +122,7 @@ def test_a_keep_appears_during_a_live_run_and_can_be_opened_filtered_and_compare
         page.evaluate("window.notReloaded = true")
         (lab.shared / "go").touch()
         page.wait_for_selector("#table td.kept")
-        page.wait_for_selector("h1 >> text=Verified: loss 100 → 90")
+        page.wait_for_selector("h1 >> text=Better on this data: loss 100 → 90")
         assert daemon.wait(120) == 0 and page.evaluate("window.notReloaded")
 
         page.fill("[name=text]", "lower")
@@ -151,8 +151,8 @@ def test_a_keep_appears_during_a_live_run_and_can_be_opened_filtered_and_compare
         page.click("text=Compare runs")
         wait(lambda: page.locator(".sides svg").count() == 2, 180)
         assert [text.partition(",")[0] for text in page.locator("h1").all_inner_texts()] == [
-            "Verified: loss 100 → 50",
-            "Verified: loss 100 → 90",
+            "Better on this data: loss 100 → 50",
+            "Better on this data: loss 100 → 90",
         ]
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -27,6 +27,9 @@ ALTER TABLE run DROP COLUMN request;
 ALTER TABLE measurement DROP COLUMN first;
 UPDATE verification SET verdict = CASE WHEN NOT holds THEN 'does not hold' WHEN clear THEN 'holds' ELSE 'cannot tell' END
     WHERE verdict = '';
+ALTER TABLE run ADD COLUMN seeds JSON NOT NULL DEFAULT '{}';
+ALTER TABLE run ADD COLUMN examples JSON NOT NULL DEFAULT '{}';
+ALTER TABLE run ADD COLUMN only_on VARCHAR NOT NULL DEFAULT '';
 
 CREATE TRIGGER finished_experiments_stay BEFORE UPDATE ON experiment
 WHEN OLD.finished_at IS NOT NULL AND OLD.outcome != 'promising'
