@@ -188,6 +188,7 @@ class Evaluate(Section):
     slots: Count | None = None
     gpus: list[Annotated[int, Field(ge=0)] | Text] = []
     ray: Text | None = None
+    launch: Texts = []
     lookahead: Annotated[int, Field(ge=0)] | None = None
     pairing: Literal["auto", "together", "in-turn", "off"] = "auto"
 
@@ -195,6 +196,8 @@ class Evaluate(Section):
     def _one_kind_of_slot(self) -> Self:
         if self.gpus and (self.ray or self.slots not in (None, len(self.gpus))):
             raise ValueError("`gpus` makes one slot for each GPU; remove `slots` and `ray`")
+        if self.launch and (self.gpus or self.ray or self.slots not in (None, len(self.launch))):
+            raise ValueError("`launch` makes one slot for each entry; remove `slots`, `gpus` and `ray`")
         return self
 
 

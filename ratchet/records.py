@@ -308,3 +308,21 @@ class Event:
 
     kind: str
     message: str
+
+
+@dataclass(frozen=True)
+class SlotState:
+    """How one entry of `evaluate.launch` is doing."""
+
+    number: int  # from 1
+    entry: str
+    state: str  # starting, waiting (in a queue), ready or failed
+    detail: str = ""
+    name: str = ""  # under which its latest worker's measurements are stored
+    sandbox: str = ""  # that worker's level of confinement
+
+    def __str__(self) -> str:
+        how = "unconfined" if self.sandbox == "none" else f"confined by {self.sandbox}"
+        detail = f"{self.name}, {how}" if self.state == "ready" else self.detail
+        state = "has failed" if self.state == "failed" else f"is {self.state}"
+        return f"slot {self.number} (`{self.entry}`) {state}" + (f": {detail}" if detail else "")

@@ -1,4 +1,4 @@
-"""The slot that evaluates on this machine. A Ray worker runs one too."""
+"""The slot that evaluates on this machine. A worker on another machine runs one too."""
 
 import os
 import socket
@@ -26,6 +26,8 @@ from ratchet.sandbox.disk import DiskFull, outage_if_disk_full
 
 class LocalSlot:
     """Implements `Slot`, with all of its files in one folder."""
+
+    ready = True
 
     @outage_if_disk_full()
     def __init__(

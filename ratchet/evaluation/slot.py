@@ -64,13 +64,17 @@ class Result:
 
 
 class Slot(Protocol):
-    """Runs one evaluation at a time, on this machine or on a Ray worker. Its methods block."""
+    """Runs one evaluation at a time, on this machine or on another. Its methods block."""
 
     @property
     def name(self) -> str: ...
 
     @property
     def level(self) -> Level: ...
+
+    @property
+    def ready(self) -> bool:
+        """Checks whether it should be given new work. A launched slot should not while it has no worker."""
 
     def obstacle(self, settings: Settings) -> str | None:
         """Says why this idle slot should not be used just now, such as a nearly full disk, or returns None."""

@@ -289,6 +289,9 @@ class Evaluation:
         complains = finished.code not in (0, RETRY_LATER) and mentions_full_disk(output)
         if complains or is_full(self._slot.log.parent):
             raise StepRanOutOfSpace(f"the disk was full during {name}{detail}")
+        if finished.out_of_memory:
+            reason = f"{name} used up the memory, and was ended at {finished.peak_memory_mb:,.0f} MB"
+            raise _CandidateFailed(Outcome.CRASHED, reason)
         if finished.timed_out:
             raise _CandidateFailed(Outcome.CRASHED, f"{name} timed out after {duration(timeout)}")
         if finished.code == RETRY_LATER:

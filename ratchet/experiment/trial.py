@@ -10,7 +10,7 @@ from ratchet.evaluation.slot import Slot
 from ratchet.experiment.commit import Committer
 from ratchet.experiment.results import Candidate, Conflicted, Failed, Measured, Settled, Verdict
 from ratchet.judge import Answer
-from ratchet.proof.bench import Benches, HeadChanged
+from ratchet.proof.bench import Benches, HeadChanged, SlotMoved
 from ratchet.proof.pairs import CandidateFailed
 from ratchet.proof.promotion import Promoter, Proven
 from ratchet.proof.prover import Comparison, Prover
@@ -66,7 +66,7 @@ class Trials:
             activity.show(f"measuring on slot {slot.name}" if len(self.scheduler.slots) > 1 else "measuring")
             with activity.timed():
                 while result is None:
-                    with suppress(HeadChanged):  # it has lost a faulty change, so try again on the rest
+                    with suppress(HeadChanged, SlotMoved):  # try again on what is left, or on the new machine
                         result = self._judge(activity, slot, candidate, again)
                 slot.discard_outputs()  # a winner's have been saved
             if review_follows or not isinstance(result, Measured):

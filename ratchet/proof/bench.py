@@ -31,6 +31,10 @@ class HeadChanged(Exception):
     """The head fails where the best works, and the promising change that caused it has been dropped."""
 
 
+class SlotMoved(Exception):
+    """The slot has gone on on another machine, whose values do not compare with those so far. Start over."""
+
+
 @dataclass(frozen=True)
 class Benches:
     """Holds what every bench needs."""
@@ -57,6 +61,7 @@ class SlotBench:
         self._evaluator, self._ledger, self._branch = services.evaluator, services.ledger, services.branch
         self._head, self._store, self._journal = services.head, services.store, services.journal
         self._checked: set[str] = set()
+        self._place = slot.name
 
     @property
     def noise(self) -> Noise:
@@ -80,7 +85,7 @@ class SlotBench:
         return TimedPairs(self, self._evaluator, where, parent, version, self._branch.value(parent))
 
     def measure_parent(self, version: Version, seed: int | None) -> Sample:
-        return self._measure_parent(version, Purpose.INCUMBENT, seed)[0]
+        return self._unless_moved(self._measure_parent(version, Purpose.INCUMBENT, seed)[0])
 
     def measure_candidate(self, parent: Version, version: Version, seed: int | None) -> Sample:
         """A failure is excused if the parent fails as well, or has done so by chance of late."""
@@ -98,7 +103,7 @@ class SlotBench:
                 continue
             if isinstance(found, Sample):
                 self._checked.add(version.commit.tree)
-                return found
+                return self._unless_moved(found)
             failure, failed_on, seed = found, seed, None
             if not failure.final and self._may_be_innocent(parent, failure, failed_on == works_for_parent):
                 on = None if failed_on == works_for_parent else failed_on
@@ -114,6 +119,11 @@ class SlotBench:
     def failure_of(self, version: Version, seed: int | None) -> Failure | None:
         found = self._try(version, Purpose.BISECT, seed, checks=True)
         return found if isinstance(found, Failure) else None
+
+    def _unless_moved(self, sample: Sample) -> Sample:
+        if self._slot.name != self._place:
+            raise SlotMoved
+        return sample
 
     def _may_be_innocent(self, parent: Version, failure: Failure, parent_has_worked: bool) -> bool:
         """Check whether a candidate's failure is worth an evaluation of its parent."""

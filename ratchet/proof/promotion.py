@@ -1,6 +1,7 @@
 """Puts proven changes on the branch, one commit each. This is the only place from which the best is moved."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -10,7 +11,7 @@ from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.evaluation.slot import Slot
 from ratchet.judge.gains import sign
-from ratchet.proof.bench import Benches
+from ratchet.proof.bench import Benches, SlotMoved
 from ratchet.proof.proofs import Group, Proofs
 from ratchet.proof.prover import Comparison, Prover
 from ratchet.proof.schedule import pairs_to_hold_back
@@ -125,12 +126,17 @@ class ProofRunner:
             try:
                 self.scheduler.take_turn(activity)
                 with self.scheduler.lease(activity) as slot:
-                    prover = Prover(self.benches.on(slot, activity, Purpose.PROOF), self.settings.value)
-                    self.proofs.prove(prover, partial(self._keep, activity, slot))
+                    self._prove(activity, slot)
                     slot.discard_outputs()
             finally:
                 self.scheduler.leave_line(activity)
                 activity.show("")
+
+    def _prove(self, activity: Activity, slot: Slot) -> None:
+        while True:
+            with suppress(SlotMoved):
+                prover = Prover(self.benches.on(slot, activity, Purpose.PROOF), self.settings.value)
+                return self.proofs.prove(prover, partial(self._keep, activity, slot))
 
     def _keep(
         self, activity: Activity, slot: Slot, group: Group, best: Version, version: Version, found: Comparison

@@ -1,6 +1,6 @@
 """Gets a run ready for its first candidate: builds the slots, and measures what that candidate has to beat."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from statistics import fmean
 
@@ -27,6 +27,9 @@ def build_pool(runtime: Runtime) -> None:
     with runtime.activities.start(0, runtime.control.stop, background=True) as activity:
         activity.show("running `setup`" if runtime.settings.value.evaluate.setup else "preparing")
         activity.retry(lambda: runtime.pool.build(runtime.settings.value, activity.cancel))
+    if failure := runtime.pool.value.setup_failure:
+        warning = f"`setup` fails on this machine, so the agents go without what it makes: {failure}"
+        runtime.journal.event("warning", f"Warning: {warning}")
 
 
 def measure_baseline(runtime: Runtime, worked: Callable[[], None]) -> None:
@@ -38,12 +41,12 @@ def measure_baseline(runtime: Runtime, worked: Callable[[], None]) -> None:
             runtime.evaluator.measure_best(activity, slot, base, Purpose.BASELINE)
 
     journal.update(0, outcome=Outcome.RUNNING, reason="")
-    measure_once_on_each_slot(runtime, now)
+    first, *_ = measure_once_on_each_slot(runtime, now)
     worked()
     _on_each_slot(runtime, now, "measuring the baseline", repeat)
     with runtime.activities.start(0, now, background=True) as activity:
-        runtime.evaluator.save_outputs(activity, runtime.scheduler.slots[0], 0)
-        for slot in runtime.scheduler.slots[1:]:
+        runtime.evaluator.save_outputs(activity, first, 0)
+        for slot in runtime.scheduler.slots:
             slot.discard_outputs()
         ref = experiment_ref(journal.run.name, 0)
         activity.retry(lambda: runtime.repository.write("update-ref", ref, base.commit.sha))
@@ -58,8 +61,8 @@ def measure_baseline(runtime: Runtime, worked: Callable[[], None]) -> None:
     )
 
 
-def measure_once_on_each_slot(runtime: Runtime, cancel: Cancel) -> None:
-    """Check and measure the base on every slot. Raises RatchetError, with advice, if it fails."""
+def measure_once_on_each_slot(runtime: Runtime, cancel: Cancel) -> Sequence[Slot]:
+    """Check and measure the base on the slots that are ready, and return them. Raises RatchetError if it fails."""
 
     def measure(activity: Activity, slot: Slot) -> None:
         found = runtime.evaluator.measure(activity, slot, runtime.branch.base, Purpose.BASELINE, checks=True)
@@ -69,7 +72,7 @@ def measure_once_on_each_slot(runtime: Runtime, cancel: Cancel) -> None:
             raise RatchetError(f"The baseline fails: {found.reason.rstrip('.')}. {advice}{end}")
 
     survey_seeds(runtime, cancel)
-    _on_each_slot(runtime, cancel, "measuring the baseline", measure)
+    return _on_each_slot(runtime, cancel, "measuring the baseline", measure)
 
 
 def needs_repeat(runtime: Runtime, slot: Slot) -> bool:
@@ -138,8 +141,8 @@ def check_tuner_has_constants(runtime: Runtime, agents: Agents) -> None:
 
 def _on_each_slot(
     runtime: Runtime, cancel: Cancel, text: str, action: Callable[[Activity, Slot], None]
-) -> None:
-    """Do it on all slots at once. If it fails on one, the others are cancelled."""
+) -> Sequence[Slot]:
+    """Do it at once on all slots that are ready, and return those. If it fails on one, the others are cancelled."""
     cancel = Cancel(cancel)
 
     def on(slot: Slot) -> None:
@@ -147,4 +150,5 @@ def _on_each_slot(
             activity.show(text)
             action(activity, slot)
 
-    in_parallel(on, runtime.scheduler.slots, on_error=cancel.set)
+    in_parallel(on, slots := runtime.scheduler.ready_slots(), on_error=cancel.set)
+    return slots

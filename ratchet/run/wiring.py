@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ratchet.agents.choice import Choice
@@ -49,6 +50,7 @@ from ratchet.services.profiler import Profiler
 from ratchet.services.record import RecordFolder
 from ratchet.services.scheduler import Scheduler
 from ratchet.services.seeds import Seeds
+from ratchet.services.slot_board import show_slots
 from ratchet.services.small_outputs import SmallOutputs
 from ratchet.store import Store
 from ratchet.store.rows import AllowanceRow, ExperimentRow, RunRow
@@ -112,7 +114,9 @@ def open_runtime(
         journal = Journal(store, run, folder, budget, listener, notifier)
         branch, ledger = Branch(repository, store, journal), Ledger(store, journal)
         scheduler = Scheduler(lambda: control.paused)
-        pool = CurrentPool(project, repository, branch.base.commit, folder.setup, scheduler)
+        pool = CurrentPool(
+            project, repository, branch.base.commit, folder.setup, scheduler, partial(show_slots, journal)
+        )
         stack.enter_context(closing(pool))
         activities = Activities(journal, settings, control, alerts, mode.on_wait, mode.waits_out_outages)
         head_storage = HeadStorage(store, journal, repository, branch, activities)

@@ -7,7 +7,7 @@ Landlock or macOS's Seatbelt, and has the program in supervisor.py launch the co
 from ratchet.sandbox.awake import stay_awake
 from ratchet.sandbox.logs import CappedLog, advice
 from ratchet.sandbox.policy import Level, Policy
-from ratchet.sandbox.runner import Finished, Runner, SharedCore, choose, works
+from ratchet.sandbox.runner import Finished, Runner, SharedCore, choose, how_to_confine, works
 from ratchet.sandbox.variables import cache_environment, environment
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "cache_environment",
     "choose",
     "environment",
+    "how_to_confine",
     "stay_awake",
     "works",
 ]

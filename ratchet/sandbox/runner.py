@@ -1,8 +1,10 @@
 """Runs shell commands at one level of confinement, and finds out which levels work here."""
 
 import functools
+import importlib.util
 import marshal
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -19,10 +21,12 @@ from ratchet.records import Usage
 from ratchet.sandbox import bubblewrap, links, seatbelt
 from ratchet.sandbox.policy import Level, Policy, Rules, gpu_devices, rules
 from ratchet.sandbox.streams import Sink, Streams
+from ratchet.sandbox.watch import memory_limit
 from ratchet.text import one_line
 
 # The clock that goes on while the machine is suspended. `time.monotonic` does not.
 _CLOCK_WITH_SLEEP = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 _TOLERATED_STALL = 0.005  # as a share of the command's time
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
 
@@ -39,6 +43,7 @@ class Finished:
     stalled: bool  # it had to wait to print, because this process was suspended, as by Ctrl-Z
     cpu_seconds: float  # of all its processes
     usage: Usage | None  # if it was watched, and this system allows that
+    out_of_memory: bool = False  # it was ended because it had nearly all the memory that it could get
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class Runner:
                 request = self._request(command, policy, env)
                 request |= {"timeout": timeout, "nice": 10 if nice else 0}
                 request |= {"watch": watch, "core": shared.core if shared else None}
+                request["memory_limit"] = memory_limit()
                 request["seed"] = shared.seed if shared else None
                 request["unlink_after"] = os.fsencode(unlink_after or "")
                 channel = self._supervisor_channel()
@@ -130,7 +136,7 @@ class Runner:
             prefix = seatbelt.prefix(policy) if self.level is Level.SEATBELT else []
         table = _with_devices(rules(policy)) if self.level is Level.LANDLOCK else {}
         return {
-            "command": os.fsencode(command),
+            "command": os.fsencode(_with_loader_variables(command, env)),
             "prefix": [os.fsencode(word) for word in prefix],
             "copy": os.fsencode(copy),
             "trees": [os.fsencode(copy), os.fsencode(os.path.realpath(policy.checkout or copy))],
@@ -145,7 +151,7 @@ class Runner:
             channel, theirs = socket.socketpair()
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-EsSB", Path(__file__).with_name("supervisor.py")],
+                    [sys.executable, "-EsSB", _SUPERVISOR, _packages()],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -155,6 +161,20 @@ class Runner:
                 )
             self._supervisor = process, channel
         return self._supervisor[1]
+
+
+@functools.cache
+def _packages() -> Path:
+    """Returns the folder that holds psutil. The supervisor starts without `site`, to be quick and small."""
+    spec = importlib.util.find_spec("psutil")
+    assert spec and spec.origin, "psutil is not installed"
+    return Path(spec.origin).parents[1]
+
+
+def _with_loader_variables(command: str, env: Mapping[str, str]) -> str:
+    """Sets DYLD_* again inside the shell, since macOS takes them from /bin/sh as it starts."""
+    names = (name for name in env if name.startswith("DYLD_") and name.isidentifier())
+    return "".join(f"export {name}={shlex.quote(env[name])}; " for name in names) + command
 
 
 def _with_devices(table: Rules) -> Rules:
@@ -201,6 +221,13 @@ def works(level: Level) -> bool:
     return _why_unusable(level) is None
 
 
+def how_to_confine() -> str:
+    """Says what would give this machine a level of confinement, as the start of a sentence."""
+    if sys.platform == "darwin":
+        return "Start ratchet from a plain terminal, since sandbox-exec fails inside another sandbox"
+    return "Install bubblewrap"
+
+
 def choose(wanted: str, require: bool) -> Level:
     """Returns the level that `sandbox.level` names, or for "auto" the strongest that works here."""
     level = next(filter(works, Level)) if wanted == "auto" else Level(wanted)
@@ -209,7 +236,7 @@ def choose(wanted: str, require: bool) -> Level:
             f'sandbox.level "{level}" does not work here ({_why_unusable(level)}). Set it to "auto".'
         )
     if require and level is Level.NONE:
-        remedy = "Install bubblewrap" if wanted == "auto" else 'Set sandbox.level to "auto"'
+        remedy = how_to_confine() if wanted == "auto" else 'Set sandbox.level to "auto"'
         raise SetupError(
             f"sandbox.require is on, but the steps would run unconfined. {remedy}, or turn it off."
         )

@@ -23,7 +23,8 @@ else:
 
 _LINUX = sys.platform == "linux"
 _HANDSHAKE_FD = 3
-_SECONDS_BETWEEN_SAMPLES = 0.05 if _LINUX else 0.5
+_SECONDS_BETWEEN_SAMPLES = 0.05
+_SPARE_SHARE = 0.05  # of the memory that a command could have, which it must leave to the rest of the machine
 
 
 class ProcessTree:
@@ -35,6 +36,7 @@ class ProcessTree:
         self.peak_bytes = 0
         self.cpu_seconds = 0.0
         self.ended_at = 0.0
+        self.out_of_memory = False
 
     def reap(self) -> bool:
         """Collects the children that have ended, and says whether any is left."""
@@ -53,23 +55,34 @@ class ProcessTree:
                 self.ended_at = time.monotonic()
 
     def members(self) -> dict[int, int]:
-        """Maps the id of each process to its resident bytes. Outside Linux, orphans are found by their group."""
-        children: dict[int, list[tuple[int, int]]] = {}
-        for pid, parent, group, size in _from_proc() if _LINUX else _from_ps():
-            orphan = not _LINUX and group == self.leader
-            children.setdefault(os.getpid() if orphan else parent, []).append((pid, size))
-        found = children.pop(os.getpid(), [])
-        for pid, _ in found:
-            found.extend(children.pop(pid, []))
-        return dict(found)
+        """Maps the id of each live process to its resident bytes. Outside Linux, orphans are found by their group."""
+        import psutil
 
-    def sample_memory(self) -> None:
-        """Raises the peak to what the processes use together now."""
-        members = self.members()
-        if sum(members.values()) > self.peak_bytes:
-            self.peak_bytes = max(
-                self.peak_bytes, sum(_proportional_memory(pid, size) for pid, size in members.items())
-            )
+        found, sizes = {process.pid for process in psutil.Process().children(recursive=True)}, {}
+        if not _LINUX:
+            found |= {pid for pid in psutil.pids() if _group_of(pid) == self.leader}
+        for pid in found:
+            try:
+                process = psutil.Process(pid)
+                if _LINUX or process.status() != psutil.STATUS_ZOMBIE:  # on Linux, its threads may live on
+                    sizes[pid] = process.memory_info().rss
+            except psutil.AccessDenied:
+                sizes[pid] = 0
+            except psutil.NoSuchProcess:
+                continue
+        return sizes
+
+    def sample_memory(self, limit: int) -> None:
+        """Raises the peak to what the processes use together now, and notes whether they have used up the memory.
+
+        `limit` is that of the container or the job. Pages of files do not count against it, as they can be dropped.
+        """
+        members, free = self.members(), _free_memory()
+        resident = sum(members.values())
+        if resident > self.peak_bytes or _uses_up(resident, free, limit):
+            shares = [_proportional_memory(pid, size) for pid, size in members.items()]
+            self.peak_bytes = max(self.peak_bytes, sum(whole for whole, _ in shares))
+            self.out_of_memory = _uses_up(sum(whole - of_files for whole, of_files in shares), free, limit)
 
     def wait_for_bubblewrap(self) -> None:
         """Gives bubblewrap a second to end what is left, which is cheaper than a search for it."""
@@ -108,28 +121,40 @@ def _kill(pid: int) -> bool:
     return True
 
 
-def _from_proc() -> list[tuple[int, ...]]:
-    """Lists the id, parent, group and resident bytes of every process."""
-    page = os.sysconf("SC_PAGE_SIZE")
-    rows = ((pid, watch.read(f"/proc/{pid}/stat")) for pid in os.listdir("/proc") if pid.isdigit())
-    fields = ((pid, row.rpartition(b")")[2].split()) for pid, row in rows if row)
-    return [(int(pid), int(row[1]), int(row[2]), int(row[21]) * page) for pid, row in fields]
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid) if pid else None
+    except OSError:
+        return None
 
 
-def _from_ps() -> list[tuple[int, ...]]:
-    """Lists the same as `_from_proc`, on a system without /proc."""
-    with os.popen("echo $$; exec /bin/ps -A -o pid= -o ppid= -o pgid= -o rss= -o state=") as listing:
-        (itself,), *rows = map(str.split, listing)
-    alive = (row for row in rows if row[0] != itself and not row[-1].startswith("Z"))
-    return [(int(row[0]), int(row[1]), int(row[2]), int(row[3]) * 1024) for row in alive]
+def _free_memory() -> int:
+    import psutil
+
+    return psutil.virtual_memory().available
 
 
-def _proportional_memory(pid: int, resident: int) -> int:
-    """Returns a process's bytes, with pages that it shares divided among the processes that share them."""
-    words = watch.read(f"/proc/{pid}/smaps_rollup").split()
-    if b"Pss:" in words:
-        return int(words[words.index(b"Pss:") + 1]) * 1024
-    return resident if not _LINUX or watch.read(f"/proc/{pid}/statm")[:1] not in (b"", b"0") else 0
+def _uses_up(held: int, free: int, limit: int) -> bool:
+    return held > (1 - _SPARE_SHARE) * min(held + free, limit)
+
+
+def _proportional_memory(pid: int, resident: int) -> tuple[int, int]:
+    """Returns a process's bytes, with shared pages divided among those that share them, and how many are of files."""
+    words = watch.read(f"/proc/{pid}/smaps_rollup").split() if _LINUX else []
+    whole, of_files = (
+        int(words[words.index(key) + 1]) * 1024 if key in words else 0 for key in (b"Pss:", b"Pss_File:")
+    )
+    alive = not _LINUX or watch.read(f"/proc/{pid}/statm")[:1] not in (b"", b"0")
+    return whole or resident * alive, of_files
+
+
+def _volunteer_for_oom_killer() -> None:
+    """Makes Linux end this process and its children before any other, if the memory runs out between two samples."""
+    try:
+        with open("/proc/self/oom_score_adj", "w") as file:
+            file.write("1000")
+    except OSError:
+        return  # this system has no such file
 
 
 def _exec_command(request: "dict[str, Any]", files: list[int]) -> "NoReturn":
@@ -140,6 +165,7 @@ def _exec_command(request: "dict[str, Any]", files: list[int]) -> "NoReturn":
             os.dup2(file, number)
         os.closerange(len(files), max(files) + 1)
         os.nice(request["nice"])
+        _volunteer_for_oom_killer()
         if request["core"] is not None:
             sharing.pin(request["core"])
             padding = sharing.lay_out_memory(request["seed"])
@@ -185,8 +211,8 @@ def _launch(request: "dict[str, Any]", files: list[int], wake: int) -> "dict[str
         start = time.monotonic()
         if started:
             ours.send(b"\n")
-            _wait_for_command(tree, start + request["timeout"], watching)
-    timed_out = tree.code is None
+            _wait_for_command(tree, start + request["timeout"], request["memory_limit"], watching)
+    timed_out = tree.code is None and not tree.out_of_memory
     if _LINUX and request["prefix"]:
         tree.wait_for_bubblewrap()
     tree.kill_all()
@@ -195,6 +221,7 @@ def _launch(request: "dict[str, Any]", files: list[int], wake: int) -> "dict[str
     answer = {
         "code": 128 + signal.SIGKILL if tree.code is None else tree.code,
         "timed_out": timed_out,
+        "out_of_memory": tree.out_of_memory,
         "wall_seconds": max(tree.ended_at - start, 0),
         "cpu_seconds": max(max(tree.cpu_seconds, watching.cpu_seconds if watching else 0) - confining, 0),
         "peak_memory_mb": tree.peak_bytes / 2**20,
@@ -203,17 +230,25 @@ def _launch(request: "dict[str, Any]", files: list[int], wake: int) -> "dict[str
     return answer if started else None
 
 
-def _wait_for_command(tree: ProcessTree, deadline: float, watching: watch.Watch | None) -> None:
-    """Samples memory and threads until the command ends, the deadline passes or the daemon closes the socket."""
-    due = time.monotonic() + _SECONDS_BETWEEN_SAMPLES
+def _wait_for_command(
+    tree: ProcessTree, deadline: float, memory_limit: int, watching: watch.Watch | None
+) -> None:
+    """Samples memory and threads until the command ends, its time or memory is up, or the daemon closes the socket.
+
+    A sample of a large command is dear, and so rare. One is also taken whenever the free memory has halved.
+    """
+    due, free = time.monotonic() + _SECONDS_BETWEEN_SAMPLES, None
     while tree.reap() and tree.code is None and (now := time.monotonic()) < deadline:
         if watching and now >= watching.due:
             watching.sample()
-        if now >= due:
-            spent = time.process_time()
-            tree.sample_memory()
+        if now >= due or (free and _free_memory() < free / 2):
+            spent, free = time.process_time(), _free_memory()
+            tree.sample_memory(memory_limit)
+            if tree.out_of_memory:
+                return
             due = now + max(_SECONDS_BETWEEN_SAMPLES, 50 * (time.process_time() - spent))
-        if 0 in tree.wait([0], min(due, deadline, watching.due if watching else due) - time.monotonic()):
+        look = watching.due if watching else now + _SECONDS_BETWEEN_SAMPLES
+        if 0 in tree.wait([0], min(due, deadline, look) - time.monotonic()):
             return
 
 
@@ -229,6 +264,7 @@ def _watch_children() -> int:
 
 def _serve(wake: int) -> None:
     """Runs the daemon's requests one after another, until it closes the socket."""
+    _free_memory()  # loads psutil before any command is timed, and after the fork, as macOS needs
     daemon = socket.socket(fileno=0)
     while True:
         size, files, _, _ = socket.recv_fds(daemon, 4, 4)
@@ -251,7 +287,10 @@ def _unlink(path: bytes) -> None:
 
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    signal.signal(signal.SIGCHLD, lambda *_: None)
+    sys.path.append(sys.argv[1])  # where psutil is
+    # A scheduler sends SIGTERM to every process of a job. This one stays to end those that ignore it.
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
     wake = _watch_children()
     # Two processes, so that the outer one cleans up if the inner one is killed or stopped.
     if inner := os.fork():

@@ -9,7 +9,10 @@ import time
 _SHORTEST_GAP, _COST_FACTOR, _SAMPLES = 0.003, 30, 400  # it takes at most a thirtieth of a core
 _FILES_EVERY = 4  # samples
 _GPUS = ("/dev/nvidia", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel")
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMORY_LIMITS = {
+    "": "/sys/fs/cgroup{}/memory.max",
+    "memory": "/sys/fs/cgroup/memory{}/memory.limit_in_bytes",
+}
 # The places of fields in a thread's `stat`, counted from its state.
 _USER_TICKS, _SYSTEM_TICKS, _NICE, _CORE, _POLICY = 11, 12, 16, 36, 38
 
@@ -146,5 +149,16 @@ def _listed(folder: str) -> list[str]:
 def _free_memory() -> int:
     """Returns the bytes that a command could take: what the machine has free, or its container's limit."""
     free = read("/proc/meminfo").partition(b"MemAvailable:")[2].split()[:1]
-    limits = [int(text) for text in (read(path).strip() for path in _MEMORY_LIMITS) if text.isdigit()]
-    return max(1, min([*limits, *(int(size) * 1024 for size in free)], default=2**62))
+    return max(1, min([memory_limit(), *(int(size) * 1024 for size in free)]))
+
+
+def memory_limit() -> int:
+    """Returns the tightest limit of the control groups that this process is in, as a container's or a job's."""
+    limits = [2**62]
+    for line in read("/proc/self/cgroup").decode(errors="replace").splitlines():
+        _, controller, group = line.split(":", 2)
+        parts = group.rstrip("/").split("/")
+        for end in range(1, len(parts) + 1) if controller in _MEMORY_LIMITS else ():
+            if (text := read(_MEMORY_LIMITS[controller].format("/".join(parts[:end]))).strip()).isdigit():
+                limits.append(int(text))
+    return min(limits)

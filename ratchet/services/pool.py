@@ -1,18 +1,23 @@
 """Builds the places where a run's code is evaluated and edited: its slots, and the agents' workspaces."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ratchet import sandbox
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
-from ratchet.errors import SetupError
-from ratchet.evaluation.host import checkout_links, prepare
+from ratchet.errors import RatchetError, SetupError
+from ratchet.evaluation.host import PreparedHost, checkout_links, prepare
+from ratchet.evaluation.launch.launchers import Launchers
 from ratchet.evaluation.local import LocalSlot
+from ratchet.evaluation.ray.cluster import Cluster
+from ratchet.evaluation.remote.proxy import Payload
+from ratchet.evaluation.remote.worker import Assignment
 from ratchet.evaluation.sandboxed_copy import Mounts
 from ratchet.evaluation.slot import Slot
 from ratchet.project import Project
+from ratchet.records import SlotState
 from ratchet.repo.git import Commit, Repository
 from ratchet.repo.layout import Layout
 from ratchet.repo.private import PrivateGit
@@ -20,8 +25,7 @@ from ratchet.services.scheduler import Scheduler
 from ratchet.services.timing_lock import TimingLock
 from ratchet.services.workspaces import Workspaces
 
-if TYPE_CHECKING:
-    from ratchet.evaluation.ray.slot import Cluster
+Report = Callable[[Sequence[SlotState]], None]
 
 
 class SlotPool:
@@ -38,8 +42,10 @@ class SlotPool:
         base: Commit,
         setup: Path,
         cancel: Cancel,
+        report: Report = lambda _: None,
     ) -> None:
-        level = sandbox.choose(settings.sandbox.level, settings.sandbox.require)
+        """`report` is told how the launched slots are doing, whenever that changes."""
+        level = own_level(settings)
         self.folder = project.work
         self.repository = repository
         self.layout = layout = Layout(project, settings, repository, base)
@@ -47,15 +53,18 @@ class SlotPool:
             raise SetupError(
                 f"`editable` matches no file of commit {base.sha[:7]}. Mend it, or commit the files."
             )
-        mounts = self._mounts(project, settings, level, base)
-        self.host = prepare(
-            settings, layout.scope, layout.whole, layout.fixed, mounts, setup, repository, cancel
-        )
+        self.setup_failure: str | None = None  # on this machine, if the slots do not depend on it
+        self.host = self._prepare(project, settings, level, base, setup, cancel)
         self.slots: Sequence[Slot]
-        if settings.evaluate.ray:
-            cluster = self._cluster(project, settings, base, setup)
-            cluster.open(cancel)
-            self.slots, beside_agents = cluster.slots, cluster.includes_this_machine
+        self.launchers: Launchers | None = None
+        if settings.evaluate.launch:
+            self.launchers = launchers = Launchers(
+                project.root, self._payload(project, settings, base, setup), report
+            )
+            self.slots, beside_agents = launchers.open(self.folder, cancel), launchers.includes_this_machine
+        elif settings.evaluate.ray:
+            cluster = Cluster(self._payload(project, settings, base, setup))
+            self.slots, beside_agents = cluster.open(self.folder, cancel), cluster.includes_this_machine
         else:
             self.slots, beside_agents = self._slots(settings), True
         self.timing_lock = TimingLock(enforced=settings.is_timed and beside_agents)
@@ -73,6 +82,32 @@ class SlotPool:
         self.workspaces.close()
         for slot in self.slots:
             slot.close()
+
+    def _prepare(
+        self,
+        project: Project,
+        settings: Settings,
+        level: sandbox.Level,
+        base: Commit,
+        setup: Path,
+        cancel: Cancel,
+    ) -> PreparedHost:
+        """Prepare this machine. Beside launched slots it serves only the agents, so links and `setup` are optional."""
+        layout, steps = self.layout, settings.evaluate
+        if steps.launch:
+            present = [name for name in settings.link if os.path.exists(project.root / name)]
+            settings = settings.model_copy(update={"link": present})
+        mounts = self._mounts(project, settings, level, base)
+        rest = (layout.scope, layout.whole, layout.fixed, mounts, setup, self.repository, cancel)
+        try:
+            return prepare(settings, *rest)
+        except RatchetError as error:
+            if not steps.launch:
+                raise
+            self.setup_failure = str(error).splitlines()[-1]
+            return prepare(
+                settings.model_copy(update={"evaluate": steps.model_copy(update={"setup": None})}), *rest
+            )
 
     def _mounts(self, project: Project, settings: Settings, level: sandbox.Level, base: Commit) -> Mounts:
         project.cache.mkdir(exist_ok=True)
@@ -94,13 +129,14 @@ class SlotPool:
             cache=project.cache,
         )
 
-    def _cluster(self, project: Project, settings: Settings, base: Commit, setup: Path) -> "Cluster":
-        from ratchet.evaluation.ray.slot import Cluster
-        from ratchet.evaluation.ray.worker import Assignment
-
-        layout, denied = self.layout, self.host.candidate.denied
+    def _payload(self, project: Project, settings: Settings, base: Commit, setup: Path) -> Payload:
+        layout, root, home = self.layout, project.root, Path.home().resolve()
+        from_home = root.relative_to(home) if home in root.parents else Path(root.name)
+        own = checkout_links(root, settings.model_copy(update={"link": []}))
+        links = (*settings.link, *(name for name in own if name in self.host.scorer.links))
         files = (layout.whole, layout.fixed, layout.visible(base))
-        return Cluster(project, setup, Assignment(settings, project.root, denied, *files), self.repository)
+        assignment = Assignment(settings, root, from_home, links, self.host.candidate.denied, *files)
+        return Payload.of(project, setup, assignment, self.repository)
 
     def _slots(self, settings: Settings) -> list[Slot]:
         gpus = {f"gpu{gpu}": str(gpu) for gpu in settings.evaluate.gpus}
@@ -118,10 +154,16 @@ class CurrentPool:
     """Holds the pool that is in use, and builds another when the settings ask for other slots."""
 
     def __init__(
-        self, project: Project, repository: Repository, base: Commit, setup: Path, scheduler: Scheduler
+        self,
+        project: Project,
+        repository: Repository,
+        base: Commit,
+        setup: Path,
+        scheduler: Scheduler,
+        report: Report,
     ) -> None:
         self._project, self._repository, self._base, self._setup = project, repository, base, setup
-        self._scheduler = scheduler
+        self._scheduler, self._report = scheduler, report
         self._pool: SlotPool | None = None
 
     @property
@@ -132,7 +174,10 @@ class CurrentPool:
     def build(self, settings: Settings, cancel: Cancel) -> None:
         """Replace the pool, and give its slots to the scheduler. No slot or workspace may be in use."""
         self.close()
-        self._pool = SlotPool(self._project, settings, self._repository, self._base, self._setup, cancel)
+        self._report(())
+        self._pool = SlotPool(
+            self._project, settings, self._repository, self._base, self._setup, cancel, self._report
+        )
         self._scheduler.set_slots(self._pool.slots)
 
     def close(self) -> None:
@@ -140,6 +185,14 @@ class CurrentPool:
         if pool:
             self._scheduler.set_slots(())
             pool.close()
+
+
+def own_level(settings: Settings) -> sandbox.Level:
+    """Return the confinement on this machine. A level that only the slots' machines have is not asked of it."""
+    wanted, steps = settings.sandbox.level, settings.evaluate
+    if (steps.launch or steps.ray) and wanted != "auto" and not sandbox.works(sandbox.Level(wanted)):
+        wanted = "auto"
+    return sandbox.choose(wanted, settings.sandbox.require)
 
 
 def shape(settings: Settings) -> object:
@@ -152,5 +205,6 @@ def shape(settings: Settings) -> object:
         steps.slots,
         steps.gpus,
         steps.ray,
+        steps.launch,
         settings.is_timed,
     )

@@ -30,6 +30,10 @@ class Scheduler:
     def in_use(self) -> int:
         return len(self.slots) - len(self._free)
 
+    def ready_slots(self) -> Sequence[Slot]:
+        """Return the slots that are ready. If none is, it returns all, so that work waits on them and says why."""
+        return [slot for slot in self.slots if slot.ready] or self.slots
+
     def set_slots(self, slots: Sequence[Slot]) -> None:
         """Replace the slots. None may be in use."""
         with self._changed:
@@ -41,7 +45,7 @@ class Scheduler:
         with self._changed:
             self._asking.add(who)
             try:
-                self._wait(who, lambda: bool(self._free) and self._may_lease(who))
+                self._wait(who, lambda: bool(self._free) and self._may_lease(who) and self._put_ready_first())
             finally:
                 self._asking.remove(who)
                 self._changed.notify_all()
@@ -77,6 +81,12 @@ class Scheduler:
         with self._changed:
             behind = who in self._line and who not in self._using and self._turn() is not who
             return who in self._asking or behind
+
+    def _put_ready_first(self) -> bool:
+        """Move a free slot that may be used to the front, and say whether there is one."""
+        ready = self.ready_slots()
+        self._free.sort(key=lambda slot: slot not in ready)
+        return self._free[0] in ready
 
     def _may_lease(self, who: Activity) -> bool:
         turn = self._turn()

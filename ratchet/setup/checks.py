@@ -29,6 +29,18 @@ class Check:
     exit_code: int = 0
 
 
+def launched_slots(runtime: Runtime) -> Iterator[Check]:
+    """Say how each entry of `evaluate.launch` has fared. One that waits in a queue is not waited for."""
+    if launchers := runtime.pool.value.launchers:
+        launchers.settle(runtime.control.stop)
+        for state in launchers.states:
+            text = f"S{str(state)[1:]}."
+            if state.state == "failed":
+                yield Check("launch", "failed", text, SetupError.exit_code)
+            else:
+                yield Check("launch", "ok" if state.state == "ready" else "warning", text)
+
+
 def baseline_runs(runtime: Runtime, activity: Activity) -> Check:
     """Measure the baseline on every slot, and on the holdout."""
     journal, steps = runtime.journal, runtime.settings.value.evaluate

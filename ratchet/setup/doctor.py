@@ -15,6 +15,7 @@ from ratchet.run.repo_lock import lock_repository
 from ratchet.run.wiring import Runtime, open_scratch_runtime
 from ratchet.services.budget import Limits
 from ratchet.setup import checks, edits, tunable
+from ratchet.services.pool import own_level
 from ratchet.setup.checks import Check
 from ratchet.setup.screen import Screen
 from ratchet.store import Store
@@ -67,8 +68,8 @@ class Doctor:
             choice = self._options.agent_for(settings)
             self._say(Check("agent", "ok", choice.explanation))
         with self._checking("sandbox"):
-            level = sandbox.choose(settings.sandbox.level, settings.sandbox.require)
-            if level is not sandbox.Level.NONE:
+            level = own_level(settings)
+            if level is not sandbox.Level.NONE and not settings.evaluate.launch:
                 self._say(Check("sandbox", "ok", f"The steps run confined, by {level}."))
             with (
                 self._checking("baseline"),
@@ -84,7 +85,7 @@ class Doctor:
 
     def _try_steps(self, runtime: Runtime) -> None:
         baseline.build_pool(runtime)
-        for check in checks.editable(runtime):
+        for check in (*checks.launched_slots(runtime), *checks.editable(runtime)):
             self._say(check)
         self._warn(pitfalls.before_baseline(runtime))
         with runtime.activities.start(0, runtime.control.stop, background=True) as activity:
@@ -148,7 +149,11 @@ def _weaknesses(runtime: Runtime) -> Iterator[Check]:
     elif said:
         yield Check("seed", "ok", said)
     if unconfined := found.pop("unconfined", None):
-        yield Check(
-            "sandbox", "warning", f'{unconfined} Install bubblewrap, and leave `sandbox.level` at "auto".'
+        steps = runtime.settings.value.evaluate
+        remedy = (
+            "Install bubblewrap where the slots are"
+            if steps.launch or steps.ray
+            else sandbox.how_to_confine()
         )
+        yield Check("sandbox", "warning", f'{unconfined} {remedy}, and leave `sandbox.level` at "auto".')
     yield from (Check("trust", "warning", text) for text in found.values())

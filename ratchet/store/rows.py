@@ -41,6 +41,7 @@ class RunRow(Row):
     members: list[str] = Field(default_factory=list, sa_type=JSON)
     prints_cpu: bool = False  # the baseline prints `cpu_seconds`, so ratchet does not take that number
     pairing: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)  # a records.Timing, or empty
+    slots: list[dict[str, Any]] = Field(default_factory=list, sa_type=JSON)  # each a records.SlotState
     rewritten: list[str] = Field(default_factory=list, sa_type=JSON)  # fixed files that the baseline alters
     # "needed" has the places of the base's seeds that were found not to vary, and is missing if none may vary.
     # "varied" and "fixed" describe the best's seeds.

@@ -26,6 +26,7 @@ def write_status(status: Status) -> Sheet:
     sheet.line((status.run, "bold"), "  ", *_headline(status), cut=True)
     sheet.field("Why", one_line(status.why, MESSAGE) if status.branch and status.state != "blocked" else "")
     sheet.field("Now", *_now(status), cut=True)
+    sheet.field("Slots", *(str(slot).removeprefix("slot ") for slot in status.slots), cut=True)
     sheet.field("Best", (marked_progress(status), "bold" if status.counts["kept"] else ""))
     sheet.field("Promising", promising(status), cut=True)
     sheet.field("Evidence", *_evidence(status))

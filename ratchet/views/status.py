@@ -9,7 +9,7 @@ from typing import cast
 from ratchet import lock
 from ratchet.judge.gains import gain_of
 from ratchet.project import Project
-from ratchet.records import Goal, Holds, Outcome, Timing
+from ratchet.records import Goal, Holds, Outcome, SlotState, Timing
 from ratchet.store import Step, Store
 from ratchet.store.rows import AllowanceRow, RunRow, VerificationRow
 from ratchet.views.inbox import Asked, open_questions
@@ -83,6 +83,7 @@ class Status(Standing):
     request: str | None
     activity: str
     doing: tuple[Doing, ...]
+    slots: tuple[SlotState, ...]  # of `evaluate.launch`, while the daemon is alive
     agent: str
     protection: str
     sandbox: str
@@ -130,6 +131,7 @@ def status_of(project: Project, store: Store, run: RunRow) -> Status:
         request=lock.request(project.git_dir) if alive else None,
         activity=run.activity if alive else "",
         doing=tuple(Doing(row.id, row.outcome, row.reason, row.hypothesis) for row in in_flight),
+        slots=tuple(SlotState(**state) for state in run.slots if alive),
         agent=run.agent,
         protection=run.protection,
         sandbox=run.sandbox,

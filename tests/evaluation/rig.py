@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import sys
 from pathlib import Path
 
 from ratchet.cancel import Cancel
@@ -50,6 +51,11 @@ class Rig:
         result = self.evaluate(run=f"{command}\necho loss: 1", score=None, **changes)
         assert result.value == 1, result
         return result.log.splitlines()[:-1]
+
+
+def here(home):
+    """An entry of `launch` for this machine, with a home of its own and a Python that needs nothing installed."""
+    return f"env -u XDG_CACHE_HOME HOME={home} PATH={Path(sys.executable).parent}:$PATH"
 
 
 def sleeper():

@@ -12,22 +12,22 @@ import pytest
 from ratchet.cancel import Cancel
 from ratchet.config import validate
 from ratchet.errors import Cancelled, Outage
-from ratchet.evaluation.ray.blobs import BATCH_BYTES, BlobCache, Sender
+from ratchet.evaluation.remote.blobs import BATCH_BYTES, BlobCache, Sender
 from ratchet.records import REGULAR, Outcome
 from ratchet.repo.files import Entry
 from ratchet.sandbox import Level, watch
 from tests import cluster
-from tests.evaluation.rig import Rig, sleeper
+from tests.evaluation.rig import Rig, here, sleeper
 from tests.lab import MODEL, Lab, merged, wait
 
 SETUP = "mkdir made && cat answers/tracked answers/untracked > made/key && echo $$ $(uname -n) > made/public"
 FILES = {"answers/tracked": "4\n", ".gitignore": "answers/untracked\n", "playground/old.txt": "old\n"}
 
 
-@pytest.fixture(scope="module", params=["ray" if cluster.inside() else "local"])
+@pytest.fixture(scope="module", params=["ray"] if cluster.inside() else ["local", "launched"])
 def rig(request, tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("slots"))
-    where = {"ray": "auto"} if request.param == "ray" else {"slots": 2}
+    lab, launch = Lab(tmp_path_factory.mktemp("slots")), [here(tmp_path_factory.mktemp("home"))] * 2
+    where = {"local": {"slots": 2}, "launched": {"launch": launch}, "ray": {"ray": "auto"}}[request.param]
     lab.configure(hidden=["answers/", "made/key"], evaluate={"setup": SETUP, **where})
     lab.commit({**FILES, "answers/untracked": "2\n"})
     with contextlib.closing(Rig(lab)) as made:

@@ -34,9 +34,13 @@ class Work:
             raise Cancelled
 
 
+class Named(str):
+    ready = True
+
+
 def scheduler(slots, paused=False):
     made = Scheduler(lambda: paused)
-    made.set_slots(list("abcd"[:slots]))
+    made.set_slots(list(map(Named, "abcd"[:slots])))
     return made
 
 
@@ -54,6 +58,17 @@ def would_wait(work, action):
 def lease(slots, work):
     with slots.lease(work) as leased:
         return leased
+
+
+def test_a_slot_that_is_not_ready_is_given_out_only_if_none_is():
+    slots = scheduler(2)
+    a, b = slots.slots
+    a.ready = False
+    with slots.lease(Work(1)) as leased:
+        assert leased == "b"
+        assert would_wait(other := Work(2), lambda: lease(slots, other))
+        b.ready = False
+        assert lease(slots, other) == "a"
 
 
 def test_the_oldest_experiment_gets_the_next_slot():

@@ -22,7 +22,7 @@ class RemoteWorker:
         if self._worker is None:
             import ray
 
-            from ratchet.evaluation.ray.worker import Worker
+            from ratchet.evaluation.remote.worker import Worker
 
             self._worker = Worker(ray.get_runtime_context().get_temp_dir())
         return bytes(self._worker.answer(request))

@@ -7,25 +7,20 @@ import socket
 import subprocess
 import sys
 import threading
-import time
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from ratchet.cancel import Cancel
-from ratchet.errors import Outage, SetupError
-from ratchet.text import duration, one_line, tail
+from ratchet.errors import SetupError
+from ratchet.evaluation.remote.calls import Lost, wait_for
+from ratchet.text import one_line, tail
 
-CALL_TIMEOUT = 120.0  # the time limit of every call that runs no command and moves no blobs
 # This does not install by name: on a worker that lacks ratchet, pip would fetch whatever an
 # index has under that name.
 _INSTALL = "`pip install '.[ray]'` in ratchet's source folder"
-
-
-class Lost(Outage):
-    """The cluster or a worker does not answer."""
 
 
 class Relay:
@@ -99,16 +94,6 @@ class Relay:
         detail = f": {said}" if said else ""
         for future in self._waiting.values():
             future.set_exception(Lost(f"the connection to Ray ended{detail}"))
-
-
-def wait_for(future: Future[Any], cancel: Cancel, seconds: float = CALL_TIMEOUT) -> Any:
-    """Wait for a future and return its result. Raise Lost after `seconds`, or Cancelled on a cancel."""
-    deadline = time.monotonic() + seconds
-    while not wait([future], 0.05).done:
-        cancel.check()
-        if time.monotonic() > deadline:
-            raise Lost(f"no answer in {duration(seconds)}")
-    return future.result()
 
 
 def _check_reachable(address: str) -> None:

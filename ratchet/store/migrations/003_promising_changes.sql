@@ -22,6 +22,7 @@ ALTER TABLE experiment DROP COLUMN near_miss;
 ALTER TABLE experiment DROP COLUMN bundled;
 ALTER TABLE run DROP COLUMN near_misses;
 ALTER TABLE run DROP COLUMN guess;
+ALTER TABLE run ADD COLUMN slots JSON NOT NULL DEFAULT '[]';
 ALTER TABLE run DROP COLUMN reads_last;
 ALTER TABLE run DROP COLUMN request;
 ALTER TABLE measurement DROP COLUMN first;

@@ -1,51 +1,49 @@
-"""Controls one Ray actor from the daemon. An actor is a process on a worker that runs one evaluation at a
-time.
-"""
+"""Stands in for a worker on the daemon's side. A worker is a process that runs one evaluation at a time."""
 
+import hashlib
 import itertools
 import math
 import pickle
+import secrets
+import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
-from ratchet.errors import Cancelled, Outage, RatchetError, SetupError
-from ratchet.evaluation.ray.blobs import BATCH_BYTES, Sender, blobs_of
-from ratchet.evaluation.ray.relay import CALL_TIMEOUT, Lost, Relay, wait_for
-from ratchet.evaluation.ray.worker import Assignment, ShippedJob
+from ratchet.errors import Cancelled, Outage, RatchetError
+from ratchet.evaluation.remote.blobs import BATCH_BYTES, Sender, blobs_of
+from ratchet.evaluation.remote.calls import CALL_TIMEOUT, Channel, Lost, holding, pack, wait_for
+from ratchet.evaluation.remote.worker import Assignment, ShippedJob
 from ratchet.evaluation.slot import Job, Result
+from ratchet.project import Project
 from ratchet.repo.copy import Copy
-from ratchet.repo.files import Listing
+from ratchet.repo.files import Blobs, Listing
 from ratchet.sandbox import Level
 
 _STOP_SECONDS = 30.0
-_ids = itertools.count()
+_BATCH_SECONDS = 1800.0  # for one batch of an output, on a slow line
+_RUN_ID = "ray-id"
 
 
 @dataclass(eq=False)
 class Machine:
-    """Holds what the daemon knows about one worker of the cluster."""
+    """Holds what the daemon knows about the machine of a worker."""
 
-    id: str
     host: str
-    cpus: float
-    gpus: int
     blobs: set[str] = field(default_factory=set)  # the blobs that it is known to have
-    opening: threading.Lock = field(default_factory=threading.Lock)  # its actors are set up one at a time
-    failed_at: float = -math.inf  # when an actor last failed to start on it
+    opening: threading.Lock = field(default_factory=threading.Lock)  # its workers are set up one at a time
 
 
 @dataclass(frozen=True)
 class Payload:
-    """Holds what is sent to every actor of a run."""
+    """Holds what is sent to every worker of a run."""
 
     folders: tuple[str, str, set[str]]  # for `Worker.enter`
     assignment: Assignment
@@ -53,30 +51,39 @@ class Payload:
     sender: Sender
 
     @classmethod
-    def pack(cls, folders: tuple[str, str, set[str]], local: Assignment, sender: Sender) -> "Payload":
-        """Build the payload, with blob ids in place of the paths that only this machine has."""
+    def of(cls, project: Project, setup: Path, local: Assignment, blobs: Blobs) -> "Payload":
+        """Build the payload, with blob ids in place of the paths that only this machine has.
+
+        `setup` is the run's setup folder on this machine.
+        """
+        sender = Sender(blobs)
         whole, fixed, base = map(sender.portable, (local.whole, local.fixed, local.base))
-        return cls(folders, replace(local, whole=whole, fixed=fixed, base=base), local.base, sender)
+        portable = replace(local, whole=whole, fixed=fixed, base=base)
+        return cls(_folders(project, setup), portable, local.base, sender)
 
 
-class Actor:
-    """Sends the daemon's calls to the `Worker` in one Ray actor, along with the files that they need."""
+class Proxy:
+    """Sends the daemon's calls to one `Worker`, along with the files that they need."""
 
     name: str
     level: Level
+    number: int  # of its folder on its machine
 
-    def __init__(self, relay: Relay, machine: Machine, payload: Payload) -> None:
+    def __init__(self, channel: Channel, machine: Machine, payload: Payload) -> None:
         self.machine, self.ready, self.lost = machine, False, False
-        self._relay, self._payload, self._id = relay, payload, next(_ids)
+        self._channel, self._payload = channel, payload
         self._busy = threading.Lock()
 
-    def open(self, cpus: float, gpus: float, cancel: Cancel) -> None:
-        """Start the actor on its machine, send it the run's files and run `setup`. If that fails, kill it."""
+    def open(self, number: int | None, gpus: float | None, cancel: Cancel) -> None:
+        """Send the worker the run's files and run `setup`. If that fails, kill it.
+
+        For `number`, see `Worker.enter`, and for `gpus`, `Worker.prepare`.
+        """
         try:
-            wait_for(self._relay.send("start_actor", self._id, self.machine.id, cpus, gpus), cancel)
-            self._check_version(cancel)
             with holding(self.machine.opening, cancel):
-                self._call("enter", *self._payload.folders, cancel=cancel, seconds=math.inf)
+                self.number = self._call(
+                    "enter", *self._payload.folders, number, cancel=cancel, seconds=math.inf
+                )
                 self._send_blobs(self._payload.assignment.whole, cancel)
                 self.name, self.level = self._call_until_done(
                     "prepare", self._payload.assignment, gpus, cancel=cancel
@@ -88,6 +95,9 @@ class Actor:
             if not self.ready:
                 self.kill()
 
+    def version(self, cancel: Cancel) -> str:
+        return str(self._call("version", cancel=cancel))
+
     def obstacle(self, settings: Settings) -> str | None:
         """Return why the worker cannot evaluate now, or None if nothing is known to stand in the way."""
         if not self._busy.acquire(blocking=False):
@@ -95,7 +105,7 @@ class Actor:
         try:
             found = self._call("obstacle", settings, cancel=Cancel(), seconds=_STOP_SECONDS)
         except Outage:
-            return None  # the next evaluation looks for another actor
+            return None  # the next evaluation looks for another worker
         finally:
             self._busy.release()
         return f"on the worker {self.machine.host}, {found}" if found else None
@@ -122,36 +132,27 @@ class Actor:
             Copy(folder, self).sync(outputs)
 
     def discard_outputs(self, owner: int) -> None:
-        with suppress(Outage):  # they went with the worker
-            self._call("discard_outputs", owner, cancel=Cancel())
+        self._call("discard_outputs", owner, cancel=Cancel())
 
     def copy(self, blob: str, into: BinaryIO) -> None:
         """Download one output file from the worker, in batches."""
         for offset in itertools.count(0, BATCH_BYTES):
-            if into.write(self._call("read", blob, offset, cancel=Cancel())) < BATCH_BYTES:
+            if (
+                into.write(self._call("read", blob, offset, cancel=Cancel(), seconds=_BATCH_SECONDS))
+                < BATCH_BYTES
+            ):
                 return
 
     def close(self) -> None:
-        """Ask the worker to delete the slot's folder, then kill the actor."""
+        """Ask the worker to delete the slot's folder, then kill it."""
         with suppress(Outage):
             self._call("leave", cancel=Cancel(), seconds=_STOP_SECONDS)
         self.kill()
 
     def kill(self) -> None:
-        """Kill the actor. The commands that it is running end with it, as they do with a daemon."""
+        """Kill the worker. The commands that it is running end with it, as they do with a daemon."""
         self.lost = True
-        self._relay.send("kill_actor", self._id)
-
-    def _check_version(self, cancel: Cancel) -> None:
-        """Check that the actor has started, and that its worker has the same version of ratchet."""
-        try:
-            version = self._call("version", cancel=cancel)
-        except Lost as error:
-            raise Lost(
-                f"Ray could not start a slot, so the worker is gone or other jobs fill it: {error}"
-            ) from error
-        if version != (ours := metadata.version("ratchet")):
-            raise SetupError(f"It has ratchet {version}. Install {ours} there.")
+        self._channel.close()
 
     def _ship(self, job: Job, cancel: Cancel) -> ShippedJob:
         """Send the worker the job's files that differ from the base, and return the job in those terms."""
@@ -171,7 +172,7 @@ class Actor:
     def _call_until_done(self, method: str, *arguments: Any, cancel: Cancel) -> Any:
         """Call a method of the worker with no time limit.
 
-        If this is cancelled, it stops the call on the worker or kills the actor, so that the work never goes
+        If this is cancelled, it stops the call on the worker or kills the worker, so that the work never goes
         on.
         """
         cancel.check()
@@ -196,7 +197,7 @@ class Actor:
     def _send(self, method: str, *arguments: Any) -> Future[Any]:
         if self.lost:
             raise Lost(f"the worker {self.machine.host} was lost")
-        return self._relay.send("call", self._id, pickle.dumps((method, arguments)))
+        return self._channel.send(pack((method, arguments)))
 
     def _answer(self, future: Future[Any], cancel: Cancel, seconds: float) -> Any:
         """Wait for a call's result and return it, or raise its error. A worker that does not answer is given
@@ -213,12 +214,14 @@ class Actor:
         return value
 
 
-@contextmanager
-def holding(lock: threading.Lock, cancel: Cancel) -> Iterator[None]:
-    """Hold a lock for a `with` block. A cancel interrupts the wait for it."""
-    while not lock.acquire(timeout=0.05):
-        cancel.check()
-    try:
-        yield
-    finally:
-        lock.release()
+def _folders(project: Project, setup: Path) -> tuple[str, str, set[str]]:
+    """Return the names of the project's and the run's folders on workers, and those of all runs to keep.
+
+    A run's folder on the workers lasts as long as its `setup` folder does here.
+    """
+    setup.mkdir(parents=True, exist_ok=True)
+    if not (file := setup / _RUN_ID).exists() or not file.read_text():
+        file.write_text(secrets.token_hex(6))
+    runs = {found.read_text() for found in (file, *project.runs.glob(f"*/{setup.name}/{_RUN_ID}"))}
+    origin = f"{socket.gethostname()}:{project.runs}".encode(errors="replace")
+    return hashlib.sha256(origin).hexdigest()[:12], file.read_text(), runs

@@ -1,104 +1,91 @@
 """Provides slots on the workers of a Ray cluster, and moves a slot when its worker is lost."""
 
-import hashlib
+import itertools
 import math
-import secrets
 import socket
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.errors import Outage, RatchetError, SetupError
-from ratchet.evaluation.ray.actor import Actor, Machine, Payload, holding
-from ratchet.evaluation.ray.blobs import Sender
-from ratchet.evaluation.ray.relay import Lost, Relay, wait_for
-from ratchet.evaluation.ray.worker import Assignment
-from ratchet.evaluation.slot import Job, Result
-from ratchet.evaluation.space import disk_obstacle
-from ratchet.project import Project
-from ratchet.repo.files import Blobs, remove
-from ratchet.sandbox import Level
-from ratchet.sandbox.disk import DiskFull, outage_if_disk_full
+from ratchet.evaluation.ray.relay import Relay
+from ratchet.evaluation.remote.calls import Lost, holding, wait_for
+from ratchet.evaluation.remote.proxy import Machine, Payload, Proxy
+from ratchet.evaluation.remote.slot import RemoteSlot
 
 _AVOID_SECONDS = 600.0  # how long to avoid a worker on which an actor failed to start
-_RUN_ID = "ray-id"
+_ids = itertools.count()
 
 
-class RaySlot:
-    """Evaluates jobs in a Ray actor, and gets another actor when that one is lost.
+@dataclass(eq=False, kw_only=True)
+class Node(Machine):
+    """Holds what the daemon knows about one worker of the cluster."""
 
-    It takes the name of the actor that it used last, so that the judge compares only like hardware.
-    """
+    id: str
+    cpus: float
+    gpus: int
+    failed_at: float = -math.inf  # when an actor last failed to start on it
 
-    def __init__(self, cluster: "Cluster", number: int, actor: Actor) -> None:
-        self.actor, self.shares_actor = actor, False
-        self._cluster, self._number = cluster, number
-        self._keeper: Actor | None = None  # the actor that holds the outputs until `save_outputs`
 
-    @property
-    def name(self) -> str:
-        return self.actor.name
+@dataclass(frozen=True)
+class _ActorChannel:
+    relay: Relay
+    actor: int
 
-    @property
-    def level(self) -> Level:
-        return self.actor.level
-
-    def obstacle(self, settings: Settings) -> str | None:
-        return disk_obstacle(self._cluster.folder, settings) or self.actor.obstacle(settings)
-
-    def evaluate(self, job: Job, cancel: Cancel) -> Result:
-        if self.actor.lost or self.shares_actor:
-            self._cluster.replace_actor(self, cancel)
-        result = self.actor.evaluate(job, self._number, cancel)
-        if job.hold_outputs:
-            self._keeper = self.actor
-        return result
-
-    def evaluate_together(self, jobs: Sequence[Job], cancel: Cancel) -> list[Result]:
-        if self.actor.lost or self.shares_actor:
-            self._cluster.replace_actor(self, cancel)
-        return self.actor.evaluate_together(jobs, cancel)
-
-    def save_outputs(self, folder: Path) -> None:
-        keeper, self._keeper = self._keeper, None
-        remove(folder)
-        try:
-            if keeper:
-                with outage_if_disk_full():
-                    keeper.fetch_outputs(self._number, folder)
-                keeper.discard_outputs(self._number)
-        except DiskFull:
-            self._keeper = keeper
-            remove(folder)
-            raise
-        except Outage:
-            remove(folder)  # they went with the worker; the measurements stand
-
-    def discard_outputs(self) -> None:
-        keeper, self._keeper = self._keeper, None
-        if keeper:
-            keeper.discard_outputs(self._number)
+    def send(self, request: bytes) -> Future[bytes]:
+        return self.relay.send("call", self.actor, request)
 
     def close(self) -> None:
-        self._cluster.close()
+        self.relay.send("kill_actor", self.actor)
+
+
+class Actor(Proxy):
+    """Stands in for the worker in one Ray actor."""
+
+    machine: Node
+
+    def __init__(self, relay: Relay, machine: Node, payload: Payload) -> None:
+        self._relay, self._id = relay, next(_ids)
+        super().__init__(_ActorChannel(relay, self._id), machine, payload)
+
+    def start(self, cpus: float, gpus: float, cancel: Cancel) -> None:
+        """Start the actor on its machine, check its version of ratchet, and open it. If that fails, kill it."""
+        try:
+            self._start(cpus, gpus, cancel)
+            self.open(None, gpus, cancel)
+        finally:
+            if not (self.ready or self.lost):
+                self.kill()
+
+    def _start(self, cpus: float, gpus: float, cancel: Cancel) -> None:
+        try:
+            wait_for(self._relay.send("start_actor", self._id, self.machine.id, cpus, gpus), cancel)
+            if (version := self.version(cancel)) != (ours := metadata.version("ratchet")):
+                raise SetupError(f"It has ratchet {version}. Install {ours} there.")
+        except Lost as error:
+            raise Lost(
+                f"Ray could not start a slot, so the worker is gone or other jobs fill it: {error}"
+            ) from error
+        except SetupError as error:
+            raise SetupError(f"On the worker {self.machine.host}: {error}") from error
 
 
 class Cluster:
-    """Opens a run's slots on the cluster's workers, and decides where each actor goes."""
+    """Implements `Workers`, and decides where each actor goes."""
 
-    def __init__(self, project: Project, setup: Path, assignment: Assignment, blobs: Blobs) -> None:
-        """Prepare to connect. `setup` is the run's setup folder on this machine."""
-        self.folder, self.slots = project.work, list[RaySlot]()
-        self._steps = assignment.settings.evaluate
-        self._payload = Payload.pack(_folders(project, setup), assignment, Sender(blobs))
+    def __init__(self, payload: Payload) -> None:
+        self._payload, self._steps = payload, payload.assignment.settings.evaluate
+        self._used: list[Actor] = []  # by each slot
+        self._sharing: set[int] = set()  # the slots that use another's actor
         self._lock = threading.Lock()
         self._relay: Relay | None = None
-        self._machines: dict[str, Machine] = {}
+        self._machines: dict[str, Node] = {}
         self._actors: list[Actor] = []
         self._with_gpus, self._actors_each = False, 1  # actors for each GPU, or else for each worker
 
@@ -106,8 +93,9 @@ class Cluster:
     def includes_this_machine(self) -> bool:
         return any(actor.machine.host == socket.gethostname() for actor in self._actors)
 
-    def open(self, cancel: Cancel) -> None:
-        """Connect to Ray, start an actor for each slot, and fill `slots`."""
+    def open(self, folder: Path, cancel: Cancel) -> list[RemoteSlot]:
+        """Connect to Ray, start an actor for each slot, and return the slots. Ray's log goes into `folder`."""
+        self._log = folder / "ray.log"
         try:
             self._refresh_machines(cancel)
             count = self._plan_slots()
@@ -116,10 +104,24 @@ class Cluster:
         except BaseException:
             self.close()
             raise
-        actors.sort(key=lambda actor: actor.name)
-        self.slots = [RaySlot(self, number, actor) for number, actor in enumerate(actors)]
+        self._used = sorted(actors, key=lambda actor: actor.name)
+        return [RemoteSlot(self, number, actor, folder) for number, actor in enumerate(self._used)]
 
-    def replace_actor(self, slot: RaySlot, cancel: Cancel) -> None:
+    def has_worker(self, number: int) -> bool:
+        return True  # a lost one is replaced when it is next needed
+
+    def obstacle(self, number: int, settings: Settings) -> str | None:
+        return self._used[number].obstacle(settings)
+
+    def successor(self, lost: Proxy) -> None:
+        return None
+
+    def worker_for(self, number: int, cancel: Cancel) -> Actor:
+        if self._used[number].lost or number in self._sharing:
+            self._replace_actor(number, cancel)
+        return self._used[number]
+
+    def _replace_actor(self, slot: int, cancel: Cancel) -> None:
         """Give a slot a new actor.
 
         If no worker has room, the slot shares another slot's actor. They take turns, and never run in it at
@@ -132,7 +134,8 @@ class Cluster:
                 actor = self._reserve(avoid_failed=bool(working))
                 if not actor:
                     return self._share_actor(slot, working)
-            slot.actor, slot.shares_actor = self._open(actor, cancel), False
+            self._used[slot] = self._open(actor, cancel)
+            self._sharing.discard(slot)
         except RatchetError as error:
             raise Outage(str(error)) from error
 
@@ -147,14 +150,15 @@ class Cluster:
         """Refresh the list of machines, connecting to Ray first if there is no live connection."""
         if not (self._relay and self._relay.alive):
             self._keep_only({})
-            self._relay = Relay(self._steps.ray or "auto", self.folder / "ray.log", cancel)
+            self._relay = Relay(self._steps.ray or "auto", self._log, cancel)
         try:
             nodes = wait_for(self._relay.send("nodes"), cancel)
         except Lost as error:
             raise Outage(f"Ray's head was lost ({error})") from error
-        self._keep_only({node[0]: self._machines.get(node[0]) or Machine(*node) for node in nodes})
+        found = (Node(host, id=id, cpus=cpus, gpus=gpus) for id, host, cpus, gpus in nodes)
+        self._keep_only({node.id: self._machines.get(node.id, node) for node in found})
 
-    def _keep_only(self, machines: dict[str, Machine]) -> None:
+    def _keep_only(self, machines: dict[str, Node]) -> None:
         """Replace the list of machines, and drop the actors that are lost or whose machine is gone."""
         self._machines = machines
         for actor in self._actors:
@@ -171,7 +175,7 @@ class Cluster:
         self._actors_each = math.ceil(count / places)
         return count
 
-    def _capacity(self, machine: Machine) -> int:
+    def _capacity(self, machine: Node) -> int:
         """Return how many actors a machine may hold."""
         return self._actors_each * (machine.gpus if self._with_gpus else machine.cpus > 0)
 
@@ -203,34 +207,21 @@ class Cluster:
         """Start an actor with its share of the machine. If that fails, note when."""
         cpus = actor.machine.cpus / self._capacity(actor.machine)
         try:
-            actor.open(_ray_amount(cpus), _ray_amount(self._with_gpus / self._actors_each), cancel)
+            actor.start(_ray_amount(cpus), _ray_amount(self._with_gpus / self._actors_each), cancel)
         except (Outage, RatchetError):
             actor.machine.failed_at = time.monotonic()
             raise
         return actor
 
-    def _share_actor(self, slot: RaySlot, working: list[Actor]) -> None:
+    def _share_actor(self, slot: int, working: list[Actor]) -> None:
         """Let a slot share the working actor that has the fewest slots."""
         if not working:
             raise Outage("the Ray cluster has no worker left")
-        if slot.actor not in working:
-            users = Counter(other.actor for other in self.slots)
-            slot.actor, slot.shares_actor = min(working, key=users.__getitem__), True
+        if self._used[slot] not in working:
+            self._used[slot] = min(working, key=self._used.count)
+            self._sharing.add(slot)
 
 
 def _ray_amount(amount: float) -> float:
     """Round an amount of CPUs or GPUs down to what Ray accepts: a whole number, or a fraction to four places."""
     return math.floor(amount) or math.floor(amount * 10_000) / 10_000
-
-
-def _folders(project: Project, setup: Path) -> tuple[str, str, set[str]]:
-    """Return the names of the project's and the run's folders on workers, and those of all runs to keep.
-
-    A run's folder on the workers lasts as long as its `setup` folder does here.
-    """
-    setup.mkdir(parents=True, exist_ok=True)
-    if not (file := setup / _RUN_ID).exists() or not file.read_text():
-        file.write_text(secrets.token_hex(6))
-    runs = {found.read_text() for found in (file, *project.runs.glob(f"*/{setup.name}/{_RUN_ID}"))}
-    origin = f"{socket.gethostname()}:{project.runs}".encode(errors="replace")
-    return hashlib.sha256(origin).hexdigest()[:12], file.read_text(), runs
