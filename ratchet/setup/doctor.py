@@ -14,8 +14,8 @@ from ratchet.run.options import RunOptions, check_frozen
 from ratchet.run.repo_lock import lock_repository
 from ratchet.run.wiring import Runtime, open_scratch_runtime
 from ratchet.services.budget import Limits
-from ratchet.setup import checks, edits, tunable
 from ratchet.services.pool import own_level
+from ratchet.setup import checks, edits, tunable
 from ratchet.setup.checks import Check
 from ratchet.setup.screen import Screen
 from ratchet.store import Store
