@@ -61,7 +61,11 @@ class LocalSlot:
     def obstacle(self, settings: Settings) -> str | None:
         if low_disk := self.space.obstacle(settings):
             return low_disk
-        return self._gpu_guard.obstacle(settings.guards.gpu_memory) if self._gpu_guard else None
+        return (
+            self._gpu_guard.obstacle(settings.guards.gpu_memory, settings.evaluate.env)
+            if self._gpu_guard
+            else None
+        )
 
     @outage_if_disk_full()
     def evaluate(self, job: Job, cancel: Cancel, shared: SharedCore | None = None) -> Result:

@@ -8,9 +8,19 @@ from pathlib import Path
 from ratchet.cancel import Cancel
 from ratchet.repo.copy import Copy, Survey
 from ratchet.repo.files import Blobs, Listing, below, remove
-from ratchet.sandbox import Finished, Level, Policy, Runner, SharedCore, cache_environment, environment
+from ratchet.sandbox import (
+    Finished,
+    Level,
+    Policy,
+    Runner,
+    SharedCore,
+    cache_environment,
+    datasets,
+    environment,
+)
 from ratchet.sandbox.disk import outage_if_disk_full
 from ratchet.sandbox.short_path import ShortPath
+from ratchet.sandbox.variables import temporary_environment
 
 
 @dataclass(frozen=True)
@@ -124,12 +134,17 @@ class SandboxedCopy:
             denied=mounts.denied,
             network=process.network,
             read_only=process.read_only,
+            keychain=process.prompt is not None,  # only agents get a prompt
         )
         env = environment(policy, runner.workdir(policy), process.secrets, mounts.origins)
         (private_cache := tmp / ".cache").mkdir()
         env |= cache_environment(mounts.cache or private_cache, private_cache)
         env |= process.env
-        env |= {"TMPDIR": str(link / tmp.name if link else tmp), "RATCHET_PYTHON": sys.executable}
+        env |= temporary_environment(link / tmp.name if link else tmp, env) | {
+            "RATCHET_PYTHON": sys.executable
+        }
+        if mounts.level is not Level.NONE:
+            env |= datasets.private_cache(policy, env, private_cache / "datasets")
         prompt = None
         if process.prompt is not None:
             prompt = tmp / "prompt.md"

@@ -14,7 +14,7 @@ def stay_awake() -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             inhibitor = subprocess.Popen(
-                [*(["caffeinate", "-i"] if sys.platform == "darwin" else _SYSTEMD), "cat"],
+                [*(["caffeinate", "-i", "-s"] if sys.platform == "darwin" else _SYSTEMD), "cat"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -52,6 +52,7 @@ class Policy:
     denied: tuple[Path, ...] = ()
     network: bool = False
     read_only: bool = False  # the copy may only be read
+    keychain: bool = False  # it may use macOS's keychain, where a coding CLI has its login
 
 
 def rules(policy: Policy, private: Iterable[str] = ()) -> Rules:

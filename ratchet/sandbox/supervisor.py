@@ -58,15 +58,18 @@ class ProcessTree:
         """Maps the id of each live process to its resident bytes. Outside Linux, orphans are found by their group."""
         import psutil
 
-        found, sizes = {process.pid for process in psutil.Process().children(recursive=True)}, {}
-        if not _LINUX:
-            found |= {pid for pid in psutil.pids() if _group_of(pid) == self.leader}
+        found, sizes = {self.leader} if self.code is None else set(), {}
+        try:
+            found |= {process.pid for process in psutil.Process().children(recursive=True)}
+            found |= {pid for pid in ([] if _LINUX else psutil.pids()) if _group_of(pid) == self.leader}
+        except (psutil.Error, OSError):
+            pass  # an outer sandbox refuses the list, and the command's own group must still be ended
         for pid in found:
             try:
                 process = psutil.Process(pid)
                 if _LINUX or process.status() != psutil.STATUS_ZOMBIE:  # on Linux, its threads may live on
                     sizes[pid] = process.memory_info().rss
-            except psutil.AccessDenied:
+            except (psutil.AccessDenied, OSError):
                 sizes[pid] = 0
             except psutil.NoSuchProcess:
                 continue

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ratchet.sandbox.policy import Policy, hugging_face_home, inside, with_new_prefix
@@ -63,6 +63,7 @@ def environment(
         if name in secrets or not is_withheld(name)
     }
     env.pop("OLDPWD", None)
+    env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # so that CUDA numbers the GPUs as nvidia-smi does
     env["PWD"] = str(workdir)
     ceilings = [workdir.parent]
     if policy.checkout and policy.checkout.resolve() != workdir:
@@ -85,6 +86,15 @@ def cache_environment(lasting: Path, private: Path) -> dict[str, str]:
     """
     compilers = {name: f"{lasting}/{folder}" for name, folder in _COMPILER_CACHES.items()}
     return compilers | {name: f"{private}/{folder}" for name, folder in _PACKAGE_CACHES.items()}
+
+
+def temporary_environment(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Points programs at `folder` for their temporary files, also those that ignore TMPDIR."""
+    java = f'"-Djava.io.tmpdir={folder}" {env.get("JAVA_TOOL_OPTIONS", "")}'.strip()
+    others = (
+        name for name in ("TMP", "TEMP") if os.path.isabs(env.get(name, ""))
+    )  # TEMP may be a temperature
+    return dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR", *others), str(folder)) | {"JAVA_TOOL_OPTIONS": java}
 
 
 @functools.cache

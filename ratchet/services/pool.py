@@ -8,6 +8,7 @@ from ratchet import sandbox
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.errors import RatchetError, SetupError
+from ratchet.evaluation.gpus import devices_of
 from ratchet.evaluation.host import PreparedHost, checkout_links, prepare
 from ratchet.evaluation.launch.launchers import Launchers
 from ratchet.evaluation.local import LocalSlot
@@ -18,6 +19,7 @@ from ratchet.evaluation.sandboxed_copy import Mounts
 from ratchet.evaluation.slot import Slot
 from ratchet.project import Project
 from ratchet.records import SlotState
+from ratchet.repo.case import refuse_case_collisions
 from ratchet.repo.git import Commit, Repository
 from ratchet.repo.layout import Layout
 from ratchet.repo.private import PrivateGit
@@ -53,6 +55,7 @@ class SlotPool:
             raise SetupError(
                 f"`editable` matches no file of commit {base.sha[:7]}. Mend it, or commit the files."
             )
+        refuse_case_collisions(layout.whole, self.folder)
         self.setup_failure: str | None = None  # on this machine, if the slots do not depend on it
         self.host = self._prepare(project, settings, level, base, setup, cancel)
         self.slots: Sequence[Slot]
@@ -139,7 +142,7 @@ class SlotPool:
         return Payload.of(project, setup, assignment, self.repository)
 
     def _slots(self, settings: Settings) -> list[Slot]:
-        gpus = {f"gpu{gpu}": str(gpu) for gpu in settings.evaluate.gpus}
+        gpus = {f"gpu{devices}": devices for devices in devices_of(settings.evaluate.gpus)}
         names = list(gpus) or [str(number) for number in range(settings.evaluate.slots or 1)]
         alone = bool(gpus) or len(names) == 1
         return [

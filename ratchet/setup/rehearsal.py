@@ -16,6 +16,7 @@ from ratchet.evaluation import outputs
 from ratchet.evaluation.host import checkout_links, prepare
 from ratchet.evaluation.sandboxed_copy import Mounts, Process, SandboxedCopy
 from ratchet.project import Project
+from ratchet.repo.case import refuse_case_collisions
 from ratchet.repo.files import Listing, empty, entry_of, remove
 from ratchet.repo.git import Repository
 from ratchet.repo.layout import Layout
@@ -70,6 +71,7 @@ def rehearse(repository: Repository, settings: Settings, uncommitted: Collection
         (folder / "settings.toml").write_text(tomli_w.dumps({"runs_dir": str(folder)}), "utf-8")
         base = repository.load(repository.head())
         layout = Layout(Project(root, folder / "settings.toml"), settings, repository, base)
+        refuse_case_collisions(layout.whole, folder)
         level = sandbox.choose(settings.sandbox.level, settings.sandbox.require)
         links = checkout_links(root, settings)
         mounts = Mounts(level, root, links, denied=(repository.git_dir,), cache=empty(folder / "cache"))

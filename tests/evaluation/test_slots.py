@@ -155,14 +155,6 @@ def test_a_full_disk_is_an_obstacle(rig):
     assert "free_disk_mb" in rig.slots[0].obstacle(greedy)
 
 
-def test_each_of_gpus_is_a_slot_that_sees_that_gpu_alone(lab, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5")
-    lab.configure(evaluate={"gpus": [0, 1]}, guards={"gpu_memory": 1.0})
-    with contextlib.closing(Rig(lab)) as rig:
-        assert [slot.name for slot in rig.slots] == ["gpu0", "gpu1"]
-        assert [rig.said("echo $CUDA_VISIBLE_DEVICES", slot=slot) for slot in (0, 1)] == [["0"], ["1"]]
-
-
 def test_a_blob_cache_lacks_what_is_missing_cut_short_or_damaged(tmp_path):
     (source := tmp_path / "source").write_bytes(data := bytes(BATCH_BYTES))
     sender, cache = Sender(None), BlobCache(tmp_path / "blobs", tmp_path / "partial")

@@ -112,6 +112,9 @@ def test_the_macos_profile_puts_the_specific_rule_last(tmp_path):
     (checkout / "copy").mkdir(parents=True)
     *words, profile = seatbelt.prefix(Policy(checkout / "copy", checkout))
     names = {path: name for name, _, path in (word.partition("=") for word in words)}
-    denial = profile.index(f'(deny file-read-data (subpath (param "{names[str(checkout)]}")))')
-    assert denial < profile.index(f'(allow file-read-data (subpath (param "{names[f"{checkout}/copy"]}")))')
+    denial = profile.index(
+        f'(deny file-read-data file-read-xattr (subpath (param "{names[str(checkout)]}")))'
+    )
+    copy = names[f"{checkout}/copy"]
+    assert denial < profile.index(f'(allow file-read-data file-read-xattr (subpath (param "{copy}")))')
     assert profile.count("(") == profile.count(")") and "remote ip" not in profile

@@ -23,6 +23,7 @@ from ratchet.evaluation.remote.calls import pack
 from ratchet.evaluation.sandboxed_copy import Mounts
 from ratchet.evaluation.slot import Job, Result
 from ratchet.project import Project
+from ratchet.repo.case import refuse_case_collisions
 from ratchet.repo.files import Entry, Listing, empty, remove, walk
 from ratchet.repo.scope import Scope
 from ratchet.sandbox.disk import outage_if_disk_full
@@ -119,6 +120,7 @@ class Worker:
         `gpus` is the share of one GPU that Ray has assigned, or None if the slot has whatever its environment says.
         """
         self._cancel, self._base = Cancel(), assignment.base
+        refuse_case_collisions(assignment.whole, self._folder)
         with _locked(self._run / "setup.lock"):
             host = self._host(assignment)
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES") if gpus != 0 else None
