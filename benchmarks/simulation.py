@@ -18,7 +18,7 @@ from ratchet.proof.pairs import CandidateFailed
 from ratchet.proof.proofs import Proofs
 from ratchet.proof.prover import Comparison, Prover
 from ratchet.proof.schedule import clear_ones, pairs_to_hold_back, pairs_to_show
-from ratchet.records import Failure, Outcome
+from ratchet.records import Examples, Failure, Outcome
 from ratchet.repo.git import Commit
 from ratchet.search.head import Head, Promising
 from ratchet.services.branch import Version
@@ -29,7 +29,7 @@ CRASH = Failure(Outcome.CRASHED, "it crashed")
 
 @dataclass(frozen=True)
 class Machine:
-    evaluate: Callable[[Ids, int, int], float | None]  # from the changes, the seed and the slot
+    evaluate: Callable[[Ids, int, int], float | Examples | None]  # from the changes, the seed and the slot
     seconds: float = 300.0  # of one evaluation, which decides how many pairs are free
     slots: int = 1
     fits: Callable[[int, Ids], bool] = lambda id, onto: True
@@ -52,7 +52,7 @@ class Night:
         self.dropped: list[int] = []
         self.base = self.best = version(())
         self.head = Head(self)
-        self.proofs, self.prover = Proofs(self.head), Prover(self, self.settings)
+        self.proofs, self.prover = Proofs(self.head, seldom="examples" in metric), Prover(self, self.settings)
         for self.slot in range(machine.slots):
             while self.evidence.baseline_needs_more(self.base.commit.tree, str(self.slot)):
                 self.measure_parent(self.base, None)
@@ -146,7 +146,12 @@ class Night:
         seed = self.seeds.randrange(2**31) if seed is None else seed
         if (value := self._evaluate(version, seed)) is None:
             raise CandidateFailed(CRASH, seed)
-        self.evidence.add(version.commit.tree, str(self.slot), sample := Sample(value, seed))
+        sample = (
+            Sample(value.shown.mean, seed, examples=value)
+            if isinstance(value, Examples)
+            else Sample(value, seed)
+        )
+        self.evidence.add(version.commit.tree, str(self.slot), sample)
         return sample
 
     def failure_of(self, version, seed):

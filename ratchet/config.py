@@ -130,6 +130,7 @@ class Metric(Section):
     limits: dict[str, Annotated[str, AfterValidator(_check_limit)]] = {}
     pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
     file: RepoPath | None = None
+    examples: RepoPath | None = None
     combine: Literal["geomean", "mean", "sum"] | None = None
     worst_loss: Annotated[str, BeforeValidator(_check_percentage)] | None = None
 
@@ -155,6 +156,22 @@ class Metric(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _examples_give_the_number(self) -> Self:
+        if self.examples and (
+            self.file or self.pattern or self.combine or self.name in (*OWN_METRICS, CPU_SECONDS)
+        ):
+            raise ValueError(
+                "with `examples`, the metric is the mean of their values; give it a `name` of your own, "
+                "and remove `file`, `pattern` and `combine`"
+            )
+        return self
+
+    @property
+    def written_file(self) -> str | None:
+        """Return the file that the last step writes the metric to, if it does."""
+        return self.file or self.examples
+
     @property
     def worst_loss_share(self) -> float | None:
         return None if self.worst_loss is None else float(self.worst_loss.rstrip("% ")) / 100
@@ -162,7 +179,7 @@ class Metric(Section):
     @property
     def looks_like_time(self) -> bool:
         """Return whether the name suggests a time or a speed, which other work on the machine would disturb."""
-        return names_time(self.name)
+        return names_time(self.name) and not self.examples
 
     @property
     def looks_like_size(self) -> bool:
@@ -338,7 +355,8 @@ class Settings(Section):
     @property
     def is_timed(self) -> bool:
         """Return whether the metric is a time or a speed, by its name or because `pairing` names a way to time it."""
-        return self.metric.looks_like_time or self.evaluate.pairing in ("together", "in-turn")
+        named = self.evaluate.pairing in ("together", "in-turn") and not self.metric.examples
+        return self.metric.looks_like_time or named
 
     def lookahead(self, slots: int) -> int:
         """Return how many proposals may be made ahead of the slots. By default, none beside a timing metric."""

@@ -1,5 +1,6 @@
 """Where things are: the checkout, its settings, and the folder of runs. Cheap to import."""
 
+import json
 import os
 import re
 import shutil
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ratchet import lock
 from ratchet.errors import SetupError
+from ratchet.records import ExampleReport
 from ratchet.text import read_text
 
 if TYPE_CHECKING:
@@ -46,6 +48,19 @@ class RunFolder:
 
     def small_outputs(self, experiment: int) -> Path:
         return self.path / "small-outputs" / str(experiment)
+
+    def withheld_log(self, experiment: int) -> Path:
+        """Return the file with what `run` and `score` printed, which with `metric.examples` is not for agents."""
+        return self.path / "withheld" / f"{experiment}.log"
+
+    def examples(self, experiment: int) -> Path:
+        return self.path / "examples" / f"{experiment}.json"
+
+    def read_examples(self, experiment: int) -> ExampleReport | None:
+        try:
+            return ExampleReport(**json.loads(self.examples(experiment).read_bytes()))
+        except (FileNotFoundError, ValueError):  # it has none, or a crash cut the file short
+            return None
 
     def write_log(self, experiment: int, text: str) -> None:
         self.log(experiment).parent.mkdir(parents=True, exist_ok=True)

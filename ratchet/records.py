@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 Goal = Literal["minimize", "maximize"]
 
@@ -192,6 +195,59 @@ class Timing:
         return f"Candidate and best run {way}, since {self.why}.{reach}"
 
 
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """The values of some examples: for each of their groups, its sum and its size."""
+
+    sums: "NDArray[Any]"
+    sizes: "NDArray[Any]"
+
+    @property
+    def mean(self) -> float:
+        return float(self.sums.sum() / self.sizes.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """What one evaluation made of each example. Of those set aside, it holds no id and no note."""
+
+    digest: str  # of all the ids and their groups
+    shown: Scores
+    aside: Scores
+    ids: Sequence[str]  # of those shown
+    values: "NDArray[Any]"  # in the same order
+    notes: Mapping[int, str]  # of the worst, by their place in that order
+
+
+@dataclass(frozen=True)
+class ExampleSet:
+    """The examples of a run, as its baseline wrote them."""
+
+    digest: str
+    shown: int
+    aside: int
+    smallest_gain: float  # about so much is proven half of the time
+
+    def __str__(self) -> str:
+        return (
+            f"The search sees {self.shown:,} examples. {self.aside:,} more are set aside, "
+            f"and can show a gain of about {self.smallest_gain:.2g}."
+        )
+
+
+@dataclass(frozen=True)
+class ExampleReport:
+    """What one experiment made of the examples that are not set aside. The lists are cut short."""
+
+    shown: int
+    failing: int
+    mended: int
+    broke: int
+    worst: Sequence[tuple[str, float, str]]  # the id, the value and the note of those that fail
+    mended_ids: Sequence[str]
+    broke_ids: Sequence[str]
+
+
 @dataclass(frozen=True)
 class ExperimentSummary:
     """What agents are told of one experiment. It has no holdout number."""
@@ -253,6 +309,9 @@ class Brief:
     curves: Mapping[int, Curves] = field(default_factory=dict)  # of the parent and the latest attempts, by id
     profile: Profile | None = None  # of the best
     builds_on: int | None = None  # the experiment whose change the suggestion starts with
+    examples: Mapping[int, ExampleReport] = field(
+        default_factory=dict
+    )  # of the parent and the latest attempts
 
 
 @dataclass(frozen=True)

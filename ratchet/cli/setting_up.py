@@ -21,8 +21,8 @@ _GOALS = click.Choice(("minimize", "maximize"))
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False, path_type=Path))
 @click.option(
     "--example",
-    type=click.Choice(("lm", "speed")),
-    help="Make a new repository: a small language model, or a slow function.",
+    type=click.Choice(("lm", "speed", "classify")),
+    help="Make a new repository: a small language model, a slow function, or a classifier.",
 )
 @click.option(
     "--editable", multiple=True, metavar="PATH", help="What the agent may edit. It can be repeated."

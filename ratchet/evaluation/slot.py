@@ -8,7 +8,7 @@ from typing import Protocol
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.errors import Outage
-from ratchet.records import Curves, Failure, Usage
+from ratchet.records import Curves, Examples, Failure, Usage
 from ratchet.repo.files import Listing
 from ratchet.sandbox import Level
 
@@ -61,6 +61,8 @@ class Result:
     file_modes: Mapping[str, int] = field(default_factory=dict)  # of the files that a baseline wrote, by path
     usage: Usage | None = None
     prints_cpu: bool = False  # the steps print `cpu_seconds`, so ratchet does not measure it
+    examples: Examples | None = None  # with `metric.examples`. `value` is then the mean of those shown
+    withheld_log: str = ""  # with it, what `run` and `score` printed, which `log` lacks
 
 
 class Slot(Protocol):

@@ -14,10 +14,12 @@ from ratchet.evaluation.host import RETRY_LATER, PreparedHost
 from ratchet.evaluation.outputs import with_folders
 from ratchet.evaluation.sandboxed_copy import Process, SandboxedCopy, user_paths
 from ratchet.evaluation.slot import Job, Result
+from ratchet.evaluation.withheld import NOTICE, place_of_failure
 from ratchet.reading.curves import CurveReader
+from ratchet.reading.examples import read_examples
 from ratchet.reading.metrics import Ambiguous, MetricReader, Reading, Unreadable
 from ratchet.reading.units import convert
-from ratchet.records import SYMLINK, Failure, Outcome, Usage
+from ratchet.records import SYMLINK, Examples, Failure, Outcome, Usage
 from ratchet.repo.copy import Survey
 from ratchet.repo.files import Listing, empty, entry_of, remove
 from ratchet.sandbox import CappedLog, Finished, SharedCore
@@ -73,6 +75,8 @@ class Evaluation:
         self._self_reported_limits: tuple[str, ...] = ()
         self._output_tail = b""  # of the latest step
         self._curves: CurveReader | None = None  # once `run` has begun
+        self._withheld: CappedLog | None = None  # takes the log's place then, if examples are set aside
+        self._examples: Examples | None = None
 
     def run_steps(self) -> Result:
         """Returns the measurement or the candidate's failure. Raises Outage for any other failure."""
@@ -97,15 +101,17 @@ class Evaluation:
             source=reading.source if reading else "",
             members=reading.members if reading else {},
             units={name: each.unit for name, each in self._readings_with_limits.items()},
-            numbers=self._numbers,
+            numbers={n: v for n, v in self._numbers.items() if self._may_tell(n)},
             curves=self._curves.curves() if self._curves else {},
             seconds=self._seconds,
             usd=self.usd,
-            changed_fixed_files=tuple(sorted(self._changed_fixed_files - {self._metric.file})),
+            changed_fixed_files=tuple(sorted(self._changed_fixed_files - {self._metric.written_file})),
             log=self._log.text(),
             self_reported_limits=self._self_reported_limits,
             usage=self._usage,
             prints_cpu=self._prints_cpu,
+            examples=self._examples,
+            withheld_log=self._withheld.text() if self._withheld else "",
         )
 
     def _evaluate(self) -> Reading | None:
@@ -134,15 +140,19 @@ class Evaluation:
     def _measure(self, files: Listing) -> Reading:
         """Runs `run` and `score`, reads the metric and the other numbers, and checks their limits."""
         files = (
-            {path: entry for path, entry in files.items() if path != self._metric.file}
-            if self._metric.file
+            {path: entry for path, entry in files.items() if path != self._metric.written_file}
+            if self._metric.written_file
             else files
         )
         seeded = self._job.seeded_files
         # A file that the build has rewritten stays as the build left it.
         changed = {p: files[p]._replace(content=seeded[p]) for p in seeded if self._is_source(files, p)}
         files = with_folders({**files, **changed} if changed else files, self._steps.outputs)
-        self._curves = CurveReader()
+        if self._metric.examples:
+            self._withheld = CappedLog(None, LOG_LIMIT)
+            self._log.write(NOTICE.encode())
+        else:
+            self._curves = CurveReader()
         finished, reader = self._candidate_step(_RUN, self._job.seeded_run or self._steps.run, files)
         readers, sandboxed = [reader], self._slot.candidate
         if self._steps.score:
@@ -161,7 +171,10 @@ class Evaluation:
         self._self_reported_limits = tuple(name for name in self._metric.limits if name not in sealed)
         try:
             name = self._metric.name
-            reading = Reading(built_in[name], "") if name in built_in else readers[-1].read(name)
+            if self._metric.examples:
+                reading = self._read_examples(sandboxed, self._metric.examples)
+            else:
+                reading = Reading(built_in[name], "") if name in built_in else readers[-1].read(name)
         except Unreadable as error:
             raise _CandidateFailed(Outcome.CRASHED, f"no usable {self._metric.name}: {error}") from error
         self._readings_with_limits |= {key: Reading(value) for key, value in built_in.items()} | {
@@ -190,7 +203,8 @@ class Evaluation:
             try:
                 readings[name] = reader.read(name)
             except Ambiguous as error:
-                raise _CandidateFailed(Outcome.REJECTED, f"{name} has a limit, but {error}") from error
+                why = error if self._may_tell(name) else "several numbers have that name"
+                raise _CandidateFailed(Outcome.REJECTED, f"{name} has a limit, but {why}") from error
             except Unreadable:
                 continue  # another step may report it
         return readings
@@ -202,8 +216,8 @@ class Evaluation:
             raise _CandidateFailed(Outcome.REJECTED, f"$RATCHET_OUT/{unsafe} is not a plain file", final=True)
         # It is surveyed afresh, since an unconfined `run` could have written to it.
         slot.scorer.reset_to(slot.host.fixed, slot.scorer.copy.survey())
-        if self._metric.file:
-            for path in self._metric_files(slot.scorer, self._metric.file):
+        if self._metric.written_file:
+            for path in self._metric_files(slot.scorer, self._metric.written_file):
                 remove(path)
         try:
             return self._step("`score`", command, slot.scorer, Outcome.CRASHED)[1]
@@ -247,7 +261,7 @@ class Evaluation:
         job, sandbox, reader = self._job, self._job.settings.sandbox, self._new_reader()
 
         def output(chunk: bytes) -> None:
-            self._log.write(chunk)
+            (self._withheld or self._log).write(chunk)
             reader.feed(chunk)
             if self._curves:
                 self._curves.feed(chunk)
@@ -285,6 +299,9 @@ class Evaluation:
             raise Outage(f"the daemon was suspended, which held up the output of {name}", retry_after=0)
         output = self._output_tail.decode(errors="replace")
         last_line = one_line(tail(output, 1), 160)
+        if self._withheld and finished.code:
+            self._log.write((place := place_of_failure(output)).encode())
+            last_line = one_line(tail(place, 1), 160)
         detail = f": {last_line}" if last_line and finished.code else ""
         complains = finished.code not in (0, RETRY_LATER) and mentions_full_disk(output)
         if complains or is_full(self._slot.log.parent):
@@ -309,14 +326,28 @@ class Evaluation:
         folders = (sandboxed.copy.path, self._slot.out)
         return [folder / name for folder in folders if (folder / name).resolve().is_relative_to(folder)]
 
-    def _read_file(self, sandboxed: SandboxedCopy, name: str) -> MetricReader:
+    def _written(self, sandboxed: SandboxedCopy, name: str) -> Path:
         path = next((path for path in self._metric_files(sandboxed, name) if path.is_file()), None)
         if path is None:
             raise _CandidateFailed(
                 Outcome.CRASHED, f"no usable {self._metric.name}: the steps did not write {name}"
             )
+        return path
+
+    def _read_examples(self, sandboxed: SandboxedCopy, name: str) -> Reading:
+        try:
+            self._examples = read_examples(self._written(sandboxed, name).read_bytes(), self._metric.goal)
+        except Unreadable as error:
+            raise Unreadable(f"in {name}, {error}") from error
+        return Reading(self._examples.shown.mean, "", name)
+
+    def _may_tell(self, name: str) -> bool:
+        """Says whether agents may read this number. One that the steps print may cover the examples set aside."""
+        return not self._withheld or name in (*OWN_METRICS, CPU_SECONDS, COST, self._metric.name)
+
+    def _read_file(self, sandboxed: SandboxedCopy, name: str) -> MetricReader:
         reader = self._new_reader()
-        with path.open("rb") as file:
+        with self._written(sandboxed, name).open("rb") as file:
             while chunk := file.read(2**20):
                 reader.feed(chunk)
         self.usd = self.usd or _cost(reader)
@@ -337,7 +368,8 @@ class Evaluation:
                 raise _CandidateFailed(Outcome.CRASHED, reason)
             self._numbers[name] = value
             if not meets_limit(value, limit):
-                reason = f"{name} was {number(value)}, and its limit is {limit.strip()}"
+                amount = number(value) if self._may_tell(name) else "out of bounds"
+                reason = f"{name} was {amount}, and its limit is {limit.strip()}"
                 raise _CandidateFailed(Outcome.REJECTED, reason, final=True)
 
 

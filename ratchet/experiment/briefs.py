@@ -81,6 +81,11 @@ class Briefs:
             undone=history.taken_out(),
             last_id=last_evaluated,
             curves={id: history.curves(id) for id in (parent.experiment, *reversed(evaluated))},
+            examples={
+                id: report
+                for id in (parent.experiment, *reversed(evaluated))
+                if (report := folder.read_examples(id))
+            },
             profile=self.profiler.stored(self.head.best),
             builds_on=suggestion.builds_on if suggestion else None,
         )

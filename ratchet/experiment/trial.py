@@ -108,6 +108,9 @@ class Trials:
                 result = self._within_worst_loss(prover, result)
         except CandidateFailed as failed:
             return Failed(failed.failure, candidate)
+        if settings.metric.examples:
+            before, after = result.comparison.pairs.made[-1]
+            self.evaluator.report_examples(activity, row.id, after, before)
         if settings.metric.combine:
             self.journal.update(row.id, members=result.comparison.members)
         if result.verdict is Verdict.WON:
@@ -132,6 +135,7 @@ class Trials:
             return Measured(
                 candidate, found, Verdict.WON, f"an undo, kept whatever it measures: {found.gain.words}"
             )
+        found = prover.guarded(parent, version, found) if on_branch else found
         if row.route == Route.PERSON and found.promising and not found.proven:  # someone waits for the proof
             found = prover.proof(parent, version)
         if found.proven and on_branch:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from ratchet.judge.gains import gain_of, sign
 from ratchet.judge.noise import difference, estimate_noise, finite, mean
-from ratchet.records import Goal
+from ratchet.records import Examples, Goal
 
 NOISE_WINDOW = 40  # the noise comes from this many of the latest repeats
 FRESH_FOR = (
@@ -16,6 +16,7 @@ FRESH_FOR = (
 )
 SLUMP = 8  # so is it after this many results in a row that are far worse, as when a GPU throttles
 TREES = 256  # whose values are remembered
+TREES_WITH_EXAMPLES = 8  # whose examples are, since those take room
 CLOSE = 3.0  # values that differ by fewer standard deviations may be the same
 # Most ideas change little, so the close results of other trees help to tell a tree's value from its luck. Each
 # weighs this much of a measurement, and is taken to be this many standard deviations worse than the tree.
@@ -30,6 +31,7 @@ class Sample:
     value: float
     seed: int
     members: Mapping[str, float] = field(default_factory=dict)  # of a suite
+    examples: Examples | None = None
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,15 @@ class Evidence:
         self._slots: dict[str, deque[_Entry]] = {}  # each slot's latest, of any tree
         self._apart: dict[frozenset[str], float] = {}  # the most that two slots have differed on one tree
         self._assumed: dict[str, tuple[str, float]] = {}  # by tree: another tree, and the gain over it
+        self._examples: dict[str, Examples] = {}  # each tree's latest, the least recently used first
 
     def add(self, tree: str, slot: str, sample: Sample) -> None:
         """Record a measurement, and update what is known of the noise and the slots."""
         self.count += 1
+        if sample.examples:
+            self._examples.pop(tree, None)
+            self._examples = dict([*self._examples.items(), (tree, sample.examples)][-TREES_WITH_EXAMPLES:])
+            sample = replace(sample, examples=None)
         self._trees[tree] = by_slot = self._trees.pop(tree, {})
         if len(self._trees) > TREES:
             del self._trees[next(iter(self._trees))]
@@ -89,7 +96,7 @@ class Evidence:
 
     def forget_values(self) -> None:
         """Drop every value, since the conditions have changed. What is known of the noise stays."""
-        for known in (self._trees, self._slots, self._apart, self._assumed):
+        for known in (self._trees, self._slots, self._apart, self._assumed, self._examples):
             known.clear()
 
     def baseline_needs_more(self, tree: str, slot: str) -> bool:
@@ -101,6 +108,8 @@ class Evidence:
 
         With `plain`, the estimate is just the mean of its own values.
         """
+        if examples := self._examples.pop(tree, None):
+            self._examples[tree] = examples
         shift, assumed = 0.0, {} if plain else dict(self._assumed)
         while not (own := self._fresh(tree, slot)) and tree in assumed:
             tree, gain = assumed.pop(tree)
@@ -113,7 +122,8 @@ class Evidence:
             if plain
             else self._level(own, slot)
         )
-        return replace(level, sample=replace(level.sample, value=finite(level.sample.value + shift)))
+        sample = replace(level.sample, value=finite(level.sample.value + shift), examples=examples)
+        return replace(level, sample=sample)
 
     def _fresh(self, tree: str, slot: str) -> list[_Entry]:
         """Return the tree's recent measurements on this slot, or else on one that gives much the same values."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from ratchet.errors import Outage
 from ratchet.evaluation.slot import Slot
 from ratchet.judge import Level, Noise, Sample
+from ratchet.proof.holdout import HoldoutPairs
 from ratchet.proof.pairs import CandidateFailed, Pairs
 from ratchet.proof.proofs import drop_first_failing
 from ratchet.proof.timing import TimedPairs
@@ -17,7 +18,7 @@ from ratchet.records import Failure, Outcome, Purpose
 from ratchet.search.head import Head
 from ratchet.services.activity import Activity
 from ratchet.services.branch import Branch, Version
-from ratchet.services.evaluator import Evaluator, new_seed
+from ratchet.services.evaluator import BrokenPair, Evaluator, MeasuredPair, new_seed
 from ratchet.services.journal import Journal
 from ratchet.services.ledger import Ledger
 from ratchet.store import Store
@@ -83,6 +84,21 @@ class SlotBench:
             return None
         where = (self._activity, self._slot, self._purpose)
         return TimedPairs(self, self._evaluator, where, parent, version, self._branch.value(parent))
+
+    def holdout_pairs(self, parent: Version, version: Version) -> Pairs:
+        def measure(after_first: bool) -> MeasuredPair | BrokenPair:
+            return self._evaluator.measure_pair(
+                self._activity,
+                self._slot,
+                parent,
+                version,
+                Purpose.VERIFY,
+                after_first=after_first,
+                split="holdout",
+            )
+
+        goal = self._evaluator.settings.value.metric.goal
+        return HoldoutPairs(self, measure, goal, timed=self._evaluator.times_in_pairs)
 
     def measure_parent(self, version: Version, seed: int | None) -> Sample:
         return self._unless_moved(self._measure_parent(version, Purpose.INCUMBENT, seed)[0])

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from ratchet.config import Metric
 from ratchet.judge import Finding, Level, Noise, Sample
 from ratchet.judge.gains import gain_of
 from ratchet.judge.noise import finite, mean
@@ -52,6 +53,9 @@ class Bench(Protocol):
 
     def timed_pairs(self, parent: Version, version: Version) -> "Pairs | None":
         """Return pairs of times, or None if the metric is no time."""
+
+    def holdout_pairs(self, parent: Version, version: Version) -> "Pairs":
+        """Return pairs on the holdout."""
 
 
 @dataclass(frozen=True)
@@ -132,12 +136,21 @@ class RecalledPairs(Pairs):
     """Measures only the newer version, and recalls the other. That proves nothing, unless the metric is exact."""
 
     def __init__(
-        self, bench: Bench, parent: Version, version: Version, goal: Goal, *, share_seed: bool, plain: bool
+        self,
+        bench: Bench,
+        parent: Version,
+        version: Version,
+        metric: Metric,
+        *,
+        share_seed: bool,
+        plain: bool,
     ) -> None:
         """For `plain`, see `Evidence.recall`."""
-        super().__init__(goal)
+        super().__init__(metric.goal)
         self._bench, self._parent, self._version, self._share_seed = bench, parent, version, share_seed
-        while not (level := bench.recall(parent, plain=plain)):
+        while not (level := bench.recall(parent, plain=plain)) or (
+            metric.examples and not level.sample.examples
+        ):
             bench.measure_parent(parent, None)
         self._level, self.floor = level, level.error
 
@@ -162,7 +175,10 @@ class RecalledPairs(Pairs):
 
 def in_words(gain: float, error: float, count: int, against: int | None = None) -> str:
     """Put a gain into words, such as "better by 3 ± 1 (2 measurements against 2)"."""
-    basis = f"{counted(count, 'measurement')} against {against or count}"
+    return size_in_words(gain, error, f"{counted(count, 'measurement')} against {against or count}")
+
+
+def size_in_words(gain: float, error: float, basis: str) -> str:
     if error:
         size = f"{float(f'{abs(gain):.3g}'):g} ± {float(f'{error:.2g}'):g} ({basis})"
     else:

@@ -13,7 +13,7 @@ from ratchet.evaluation.slot import Slot
 from ratchet.judge.gains import sign
 from ratchet.proof.bench import Benches, SlotMoved
 from ratchet.proof.proofs import Group, Proofs
-from ratchet.proof.prover import Comparison, Prover
+from ratchet.proof.prover import PROOF_PAIRS, Comparison, Prover
 from ratchet.proof.schedule import pairs_to_hold_back
 from ratchet.records import Purpose
 from ratchet.repo.files import remove
@@ -116,7 +116,8 @@ class ProofRunner:
     def pairs_needed(self) -> int:
         """Return how many pairs the budget must keep for the last proof."""
         metric = self.settings.value.metric
-        return pairs_to_hold_back(self.head.changes, self.ledger.noise, self.evaluator.free_pairs, metric)
+        pairs = pairs_to_hold_back(self.head.changes, self.ledger.noise, self.evaluator.free_pairs, metric)
+        return pairs + (min(pairs, PROOF_PAIRS) if self.settings.value.evaluate.holdout else 0)
 
     def run(self, cancel: Cancel) -> None:
         """Take the turn to move the branch and a slot, and prove what can be proven."""

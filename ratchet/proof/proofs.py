@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ratchet.judge import Answer, Noise
 from ratchet.proof.pairs import Bench, CandidateFailed
 from ratchet.proof.prover import Comparison, Prover
-from ratchet.proof.schedule import clear_ones, is_cheap, proof_is_earned
+from ratchet.proof.schedule import clear_ones, is_cheap, is_worth_asking, proof_is_earned
 from ratchet.search.head import Head
 from ratchet.services.branch import Version
 
@@ -21,11 +21,20 @@ class Proofs:
     """Chooses the groups of changes to prove, and keeps or drops them by the result."""
 
     head: Head
+    seldom: bool = (
+        False  # they ask the examples set aside, which each answer wears out, so all changes go together
+    )
     _tried: set[Group] = field(default_factory=set)  # a second try at one of these would only help luck
 
     def due(self, free_pairs: int, noise: Noise, evaluations_since_proof: float) -> bool:
         """Check whether a clear change can be proven for free, or the evaluations since the last proof earn one."""
         changes, cheap = self.head.changes, is_cheap(free_pairs)
+        if self.seldom:
+            return (
+                bool(changes)
+                and is_worth_asking(changes, evaluations_since_proof)
+                and any(self._groups(cheap))
+            )
         if cheap and any((change.id,) not in self._tried for change in clear_ones(changes)):
             return True
         return proof_is_earned(changes, noise, evaluations_since_proof) and any(self._groups(cheap))
@@ -46,7 +55,8 @@ class Proofs:
         """Yield the untried groups: each clear change alone if that is cheap, then all clear ones, then all."""
         changes = [change for change in self.head.changes if among is None or change.id in among]
         clear = tuple(change.id for change in clear_ones(changes))
-        groups = (*((id,) for id in clear if cheap), clear, tuple(change.id for change in changes))
+        whole = tuple(change.id for change in changes)
+        groups = (whole,) if self.seldom else (*((id,) for id in clear if cheap), clear, whole)
         return (group for group in groups if group and group not in self._tried)
 
     def _prove(self, prover: Prover, keep: Keep, group: Group, waiting: set[int]) -> None:
@@ -70,6 +80,9 @@ class Proofs:
             self._drop_first_over_limit(prover, group, *over)
         elif found.proven and not over:
             keep(group, best, version, found)
+        elif found.overfit:
+            first = _first(group, lambda ids: prover.proof(best, head.with_only(ids)).overfit)
+            head.drop([first], f"with it, {found.remark}")
         elif not found.promising and (
             set(group) >= waiting & set(head.ids) or is_cheap(prover.bench.free_pairs)
         ):

@@ -1,5 +1,6 @@
 """Decides which promising changes are proven together, what that will cost, and when it is due."""
 
+import math
 from collections.abc import Sequence
 
 from ratchet.config import Metric
@@ -9,6 +10,7 @@ from ratchet.search.head import Promising
 
 PROOF_SHARE = 0.05  # of the evaluations, where pairs are not free
 ONE_PAIR_SDS = 7.0  # a gain of this many standard deviations shows in one pair, and any other takes about two
+CHANGES_PER_ASKING = 20
 PAIRS_FOR_MEMBERS = 10  # to show that each member of a suite stays within `worst_loss`
 
 
@@ -38,6 +40,11 @@ def proof_pairs(changes: Sequence[Promising], noise: Noise) -> int:
 def proof_is_earned(changes: Sequence[Promising], noise: Noise, evaluations_since_proof: float) -> bool:
     """Check whether the evaluations since the last proof have earned another."""
     return bool(changes) and PROOF_SHARE * evaluations_since_proof >= 2 * proof_pairs(changes, noise)
+
+
+def is_worth_asking(changes: Sequence[Promising], evaluations_since_proof: float) -> bool:
+    """Check whether to ask the examples set aside before the run ends. A head that has reached its target may."""
+    return len(changes) % CHANGES_PER_ASKING == 0 or math.isinf(evaluations_since_proof)
 
 
 def pairs_to_hold_back(changes: Sequence[Promising], noise: Noise, free_pairs: int, metric: Metric) -> int:

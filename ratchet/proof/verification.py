@@ -10,6 +10,7 @@ from ratchet.errors import Exhausted, RatchetError
 from ratchet.judge import Answer, Finding, Noise, Question, decide
 from ratchet.judge.gains import after_log_gain, gain_of, log_gain, sign
 from ratchet.judge.noise import UNKNOWN_NOISE, finite, mean
+from ratchet.proof.examples import Part, error_of_examples, noise_on, on
 from ratchet.proof.pairs import Pair, Pairs, in_words
 from ratchet.proof.prover import ask
 from ratchet.proof.timing import falls_short
@@ -26,6 +27,7 @@ _PAIRS_AT_ANY_COST = 5
 _ROUNDS_IF_BEST_FAILS = 20  # it takes five failures of the best alone to show that it is at fault
 _TRIES = 5  # before a side that has never worked is given up
 _IN_TURN_EVERY = 4  # a gain that shows on a shared core is also checked with each version running alone
+_LABELS = {"validation": "Measured afresh", "aside": "On the examples set aside", "holdout": "On the holdout"}
 
 
 class Unverified(RatchetError):
@@ -42,6 +44,8 @@ class Claim:
     share: float | None = None  # what the keeps reported, as a logarithm of a ratio. Only for a time
     gain: float | None = None  # the same in the metric's unit
     tolerance: float | None = None  # set if the keeps only simplify, and may lose this much
+    level: float = 0.0  # the value that `gain` is over
+    split: str = "validation"  # on data that the search has not seen, half of the gain must be left
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class VerifyingPairs(Pairs):
         self._measure, self._after, self._claim, self._effort = measure, after, claim, effort
         self.by_way: dict[Way, list[Pair]] = {way: [] for way in Way}
         self.failures = Counter[str]()  # by side: "best", "base" or "both"
+        self._part: Part = "aside" if claim.split == "aside" else "all"  # of the examples, if there are any
         self.first_broken: BrokenPair | None = None
         self._began, self._shortfall = time.monotonic(), Answer.GO_ON
 
@@ -102,6 +107,7 @@ class VerifyingPairs(Pairs):
     def noise(self) -> Noise:
         noise = self._claim.noise
         scale = math.sqrt(2) / (self.level if self.by_ratio else 1)
+        noise = noise_on(noise, self.made[0][0], self._part) if self.made[0][0].examples else noise
         return UNKNOWN_NOISE if self.on_one_core else replace(noise, sd=finite(noise.sd * scale))
 
     @property
@@ -137,9 +143,11 @@ class VerifyingPairs(Pairs):
             ] += 1
             self.first_broken = self.first_broken or pair
             return True
-        self.by_way[pair.way].append((pair.before, pair.after))
+        sides = (on(one, self._part) if one.examples else one for one in (pair.before, pair.after))
+        self.by_way[pair.way].append((next(sides), next(sides)))
         alone, together = self.by_way[Way.IN_TURN], self.by_way[Way.TOGETHER]
         self.made = together or alone
+        self.floor = error_of_examples(self.made, self._part) if pair.after.examples else 0.0
         if alone and together:  # sharing a core may flatter the gain, and then only the pairs in turn count
             claimed = mean(self._gains(together))
             short = falls_short(self._gains(alone), UNKNOWN_NOISE, claimed)
@@ -171,14 +179,15 @@ class _Losses(Pairs):
 
     def __init__(self, pairs: VerifyingPairs) -> None:
         super().__init__(pairs.goal)
-        self._pairs, self.made = pairs, pairs.made
+        self._pairs, self.made, self.floor = pairs, pairs.made, pairs.floor
 
     @property
     def noise(self) -> Noise:
         return self._pairs.noise
 
     def add(self) -> bool:
-        return self._pairs.add()
+        added, self.floor = self._pairs.add(), self._pairs.floor
+        return added
 
     def differences(self) -> list[float]:
         return [-gain for gain in self._pairs.differences()]
@@ -197,6 +206,9 @@ def verify_pairs(
     unit = pairs.level if pairs.by_ratio else 1.0
     bar = 0.0 if claim.tolerance is None else -(claim.tolerance + 1e-12 * (abs(pairs.level) or 1)) / unit
     claimed = claim.share if pairs.by_ratio else claim.gain
+    unseen = claim.split != "validation"
+    if unseen and claimed and claim.level and not pairs.by_ratio:  # on less data, a sum gains less
+        claimed *= min(1.0, abs(pairs.level / claim.level))
     too_little = max(bar, claimed / 2) if claimed else bar + 1e-300  # so that an exact tie is too little
     if not ask(
         pairs, replace(EARLY, bar=bar), EARLY.allowance, _PRECISION if pairs.on_one_core else None
@@ -210,11 +222,12 @@ def verify_pairs(
         pass
 
     def test(source: Pairs, above: float) -> Finding:
-        return decide(source.differences(), source.noise, replace(FINAL, bar=above))
+        return decide(source.differences(), source.noise, replace(FINAL, bar=above), source.floor)
 
     found = test(pairs, bar)
     refuted = test(_Losses(pairs), -too_little).better
-    holds = Holds.YES if found.better else Holds.NO if refuted else Holds.CANNOT_TELL
+    shrunk = unseen and refuted and found.gain > max(bar, 0)
+    holds = Holds.YES if found.better and not shrunk else Holds.NO if refuted else Holds.CANNOT_TELL
     best_failures = pairs.failures["best"]
     unreliable = pairs.only_best_has_failed and best_failures > 1 and 4 * best_failures >= pairs.rounds
     if pairs.best_fails_more_often:
@@ -232,6 +245,7 @@ def verify_pairs(
     )
     remark = "it only simplifies" if holds is Holds.YES and claim.tolerance is not None else ""
     remark = "noise could explain that" if holds is Holds.CANNOT_TELL and not unreliable else remark
+    remark = "most of the gain did not carry over" if shrunk else remark
     return row.changed(summary=_summary(row, pairs, remark))
 
 
@@ -247,7 +261,7 @@ def _figures(pairs: VerifyingPairs, found: Finding) -> dict[str, float]:
 
 
 def _summary(row: VerificationRow, pairs: VerifyingPairs, remark: str) -> str:
-    label = "Measured afresh" if row.split == "validation" else "On the holdout"
+    label = _LABELS[row.split]
     change = (
         f"{number(row.before)} → {number(row.after)}, {in_words(row.gain, row.gain_error, len(pairs.made))}"
     )

@@ -41,7 +41,7 @@ def after_baseline(runtime: Runtime) -> Iterator[tuple[str, str]]:
     binaries, name = written.binaries(modes), settings.metric.name
     if binaries and name in OF_WHOLE_COMMAND and not any(_timed_compiler(runtime)):
         yield "build", f"`run` compiled {some(binaries, 3)}, so {name} measures the compiler too. {_UNTIMED}"
-    is_kept = spec([*settings.evaluate.outputs, *filter(None, [settings.metric.file])]).match_file
+    is_kept = spec([*settings.evaluate.outputs, *filter(None, [settings.metric.written_file])]).match_file
     lost = {path: mode for path, mode in modes.items() if not is_kept(path)}
     if entries := written.outputs(lost, runtime.branch.base.commit.files):
         yield (

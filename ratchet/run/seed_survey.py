@@ -33,7 +33,9 @@ def survey_seeds(runtime: Runtime, cancel: Cancel) -> None:
     with runtime.activities.start(0, cancel, background=True) as activity:
         activity.show("finding out which seeds can vary")
         survey, needed = _Survey(runtime, activity, found), {}
-        if survey.objection(found) and not isinstance(survey.as_written, Failure):
+        # The first measurement says which examples there are, so it must have the seeds as written.
+        broken = runtime.settings.value.metric.examples and isinstance(survey.as_written, Failure)
+        if not broken and survey.objection(found) and not isinstance(survey.as_written, Failure):
             needed = survey.needed([seed for seed in found if not seed.setting])
             needed |= survey.needed([seed for seed in found if seed.setting], beside=needed)
     seeds.vary_all_but({seed.place: reason for seed, reason in needed.items()})

@@ -42,19 +42,22 @@ def verify_gain(
 ) -> list[VerificationRow]:
     """Compare the best with the base, and with `each`, every keep with the one before. Raises Unverified."""
     branch, store, keeps = runtime.branch, runtime.store, runtime.store.keeps(runtime.journal.run)
-    found, splits_to_do = [], _least_pairs(runtime) if _has_gain(runtime) else {}
+    found, splits_to_do = list[VerificationRow](), _least_pairs(runtime) if _has_gain(runtime) else {}
     for split in list(splits_to_do):
         effort = Effort(repeats=repeats, least=splits_to_do.pop(split))
         runtime.budget.hold_back(2 * sum(splits_to_do.values()))
-        claim = _claim(runtime, keeps, split)
+        claim = _claim(runtime, keeps)
+        if found and claim.gain and 0 < found[0].gain < claim.gain:  # what was luck cannot carry over
+            claim = replace(
+                claim, gain=found[0].gain, share=log_gain(found[0].before, found[0].after, claim.goal)
+            )
         found.append(store.add(_afresh(runtime, cancel, (branch.base, branch.best), split, claim, effort)))
     steps = pairwise([branch.base, *(branch.load(row.id, row.commit) for row in keeps)] if each else [])
     for (before, after), keep in zip(steps, keeps, strict=False):
+        split = _splits(runtime.settings.value)[-1]
         claim, effort = _claim(runtime, [keep]), Effort(_EACH_SECONDS, repeats)
         found.append(
-            store.add(
-                _afresh(runtime, cancel, (before, after), "validation", claim, effort).changed(each=True)
-            )
+            store.add(_afresh(runtime, cancel, (before, after), split, claim, effort).changed(each=True))
         )
     runtime.journal.warn("verify", None)
     return found
@@ -69,7 +72,7 @@ def _afresh(
     effort: Effort,
 ) -> VerificationRow:
     """Measure pairs of two versions, and say whether the claim holds. Raises Unverified."""
-    (before, after), budget = versions, runtime.budget
+    (before, after), budget, claim = versions, runtime.budget, replace(claim, split=split)
     effort = replace(
         effort, seconds=0 if budget.evaluation_usd else effort.seconds, seconds_left=budget.seconds_left
     )
@@ -87,7 +90,7 @@ def _afresh(
                 Purpose.VERIFY,
                 in_turn=in_turn,
                 after_first=after_first,
-                split=split,
+                split="validation" if split == "aside" else split,
             )
 
         pairs = VerifyingPairs(measure, after, claim, effort)
@@ -101,7 +104,7 @@ def _least_pairs(runtime: Runtime) -> dict[str, int]:
     """Return the fewest pairs for each split. Clear promising changes count, since the run ends with their proof."""
     run, store, noise = runtime.journal.run, runtime.store, runtime.ledger.noise
     pairs = dict.fromkeys(_splits(runtime.settings.value), Effort.least)
-    if noise.sd and not run.timing:
+    if noise.sd and not run.timing and "validation" in pairs:
         gain = sum(one.gain or 0.0 for one in store.bests(run)) + sum(
             c.gain for c in clear_ones(runtime.head.changes)
         )
@@ -176,7 +179,8 @@ def _with_slots(runtime: Runtime) -> Iterator[None]:
 
 
 def _splits(settings: Settings) -> tuple[str, ...]:
-    return ("validation", "holdout") if settings.evaluate.holdout else ("validation",)
+    """Return the data to verify on. The last gives the headline."""
+    return ("aside" if settings.metric.examples else "validation", *["holdout"] * settings.evaluate.holdout)
 
 
 def _settings(project: Project, run: RunRow, listener: Listener) -> Settings:
@@ -190,7 +194,7 @@ def _settings(project: Project, run: RunRow, listener: Listener) -> Settings:
     return stored_settings(run)
 
 
-def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow], split: str = "validation") -> Claim:
+def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow]) -> Claim:
     """Return what these keeps, which follow one another on the branch, have claimed."""
     metric = runtime.settings.value.metric
     claim = Claim(
@@ -207,8 +211,11 @@ def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow], split: str = "valid
     simpler = [keep.simplification for keep in keeps]
     if any(simpler) and (all(simpler) or gain <= 0):
         return replace(claim, tolerance=metric.simplify_within or 0.0)
-    if split != "validation" or gain <= 0:
+    if gain <= 0:
         return claim
     return replace(
-        claim, gain=gain, share=log_gain(before, last, metric.goal) if min(before, last) > 0 else None
+        claim,
+        gain=gain,
+        level=before,
+        share=log_gain(before, last, metric.goal) if min(before, last) > 0 else None,
     )

@@ -58,6 +58,8 @@ def _luck(runtime: Runtime, plan: Plan) -> tuple[str, str]:
     settings, exact = runtime.settings.value, runtime.ledger.noise.exact
     if fixed := [str(seed) for seed in plan.out_of_reach]:
         return "these seeds", f"No gain is proven beyond the seeds that stay fixed: {some(fixed, 3)}."
+    if exact and settings.metric.examples:
+        return "", ""  # another seed could only redraw which examples are right, and their error covers that
     if not exact and (
         plan.varied or names_seed(settings, runtime.repository, runtime.branch.best.commit.sha)
     ):

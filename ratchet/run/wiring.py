@@ -215,7 +215,7 @@ def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages, Proo
         Reviewer(agents, journal),
     )
     proofs = ProofRunner(
-        Proofs(head),
+        Proofs(head, seldom=bool(settings.value.metric.examples)),
         head,
         promoter,
         benches,

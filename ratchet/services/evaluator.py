@@ -1,12 +1,14 @@
 """Makes a measurement or a pair of them: evaluates on a slot, waits out outages, and records the results."""
 
+import json
 import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 from ratchet.config import Settings
-from ratchet.errors import Blocked, Outage
+from ratchet.errors import Blocked, Outage, SetupError
 from ratchet.evaluation.slot import MAX_OUTAGE_WAITS, Job, Result, Slot, evaluate_and_pay
 from ratchet.judge import Sample
 from ratchet.judge.allowance import free_pairs
@@ -17,6 +19,7 @@ from ratchet.services.budget import Budget
 from ratchet.services.comparable import make_comparable
 from ratchet.services.control import Control
 from ratchet.services.current import Current
+from ratchet.services.examples import OTHER_EXAMPLES, report_on, with_same_examples
 from ratchet.services.journal import Journal
 from ratchet.services.ledger import Ledger
 from ratchet.services.pairing import Pairing
@@ -24,6 +27,7 @@ from ratchet.services.pool import CurrentPool
 from ratchet.services.seeds import Seeds
 from ratchet.services.small_outputs import SmallOutputs
 from ratchet.store.rows import MeasurementRow
+from ratchet.text import tail
 
 _BEST_ALERT_AFTER_BACKOFFS = (
     6  # a failing best needs a person once its waits add up to this many `guards.backoff`
@@ -130,7 +134,17 @@ class Evaluator:
         if purpose in _SAVES_LOG:
             self._save_log_and_outputs(activity, version, result)
         if result.value is None:
-            return _failure(result)
+            failure = _failure(result)
+            if purpose is Purpose.BASELINE and OTHER_EXAMPLES in failure.reason:
+                raise SetupError(
+                    "The baseline wrote other examples the second time. Write the same ids and groups in every "
+                    "measurement, and draw no sample."
+                )
+            # Only a person reads why the baseline fails.
+            withheld = result.withheld_log if purpose is Purpose.BASELINE else ""
+            return replace(failure, log=tail(withheld, 60)) if withheld else failure
+        if purpose is Purpose.BASELINE:
+            self.report_examples(activity, 0, _sample(result, job))
         if purpose in (Purpose.BASELINE, Purpose.RECHECK):
             self.self_reported_limits, self.baseline_file_modes = (
                 result.self_reported_limits,
@@ -183,6 +197,8 @@ class Evaluator:
                 activity, slot, before, after, purpose, in_turn=True, after_first=after_first, split=split
             )
         old, new = results[0], results[1]
+        if old.examples and new.examples and old.examples.digest != new.examples.digest:
+            return BrokenPair(after, Failure(Outcome.REJECTED, OTHER_EXAMPLES), way, first.seed)
         usage = (old.usage, new.usage) if old.usage and new.usage else None
         return MeasuredPair(_sample(old, first), _sample(new, first), way, usage)
 
@@ -250,6 +266,16 @@ class Evaluator:
         """Replace the experiment's saved outputs by those of the candidate that this slot has measured last."""
         activity.retry(lambda: slot.save_outputs(self.journal.folder.outputs(experiment)))
 
+    def report_examples(
+        self, activity: Activity, experiment: int, after: Sample, before: Sample | None = None
+    ) -> None:
+        """Store which examples an experiment fails, and which ones it mended and broke, if there are examples."""
+        if after.examples:
+            report = report_on(
+                after.examples, before.examples if before else None, self.settings.value.metric.goal
+            )
+            activity.retry(lambda: _write(self.journal.folder.examples(experiment), json.dumps(vars(report))))
+
     def _job(self, version: Version, split: str, seed: int | None = None) -> Job:
         settings, files = self.settings.value, self.pool.value.layout.visible(version.commit)
         seed = new_seed() if seed is None else seed
@@ -311,17 +337,21 @@ class Evaluator:
         With `completes_pair`, it is linked to the slot's previous measurement.
         """
         result = self._convert_unit_and_check_fixed_files(result, purpose)
+        result = with_same_examples(result, self.journal) if job.split == "validation" else result
         if way is Way.TOGETHER and result.usage and (objection := self.pairing.objection(result.usage)):
             result = replace(result, value=None, failure=Failure(Outcome.REJECTED, f"`run` {objection}"))
         latest = self.pairing.latest(slot.name)
         partner = latest.id if completes_pair and latest and latest.seed == job.seed else None
         row = self._row(slot, job, purpose, result).changed(pairing=way, partner=partner)
-        self.pairing.take_in(self.ledger.record(row, epoch))
+        self.pairing.take_in(self.ledger.record(row, epoch, result.examples))
         return result
 
     def _save_log_and_outputs(self, activity: Activity, version: Version, result: Result) -> None:
         """Make this evaluation's log, small outputs and numbers those of the version's experiment."""
         activity.retry(lambda: self.journal.folder.write_log(version.experiment, result.log))
+        if result.withheld_log:
+            withheld = self.journal.folder.withheld_log(version.experiment)
+            activity.retry(lambda: _write(withheld, result.withheld_log))
         activity.retry(lambda: self.small_outputs.write(version.experiment, result.small_outputs))
         self.journal.update(version.experiment, numbers=dict(result.numbers))
 
@@ -366,8 +396,13 @@ class Evaluator:
         )
 
 
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+
+
 def _sample(result: Result, job: Job) -> Sample:
-    return Sample(result.value or 0.0, job.seed, result.members)
+    return Sample(result.value or 0.0, job.seed, result.members, result.examples)
 
 
 def _failure(result: Result) -> Failure:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from ratchet.judge import Evidence, Noise, Sample
-from ratchet.records import Goal, Outcome, Purpose, Way
+from ratchet.records import Examples, Goal, Outcome, Purpose, Way
 from ratchet.services.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import MeasurementRow
@@ -48,7 +48,7 @@ class Ledger:
         with self._lock:
             yield self._evidence
 
-    def record(self, row: MeasurementRow, epoch: int) -> MeasurementRow:
+    def record(self, row: MeasurementRow, epoch: int, examples: Examples | None = None) -> MeasurementRow:
         """Store a measurement that began in this epoch, and return it as stored.
 
         The judge gets it, unless the epoch has changed meanwhile or it is half of a timing pair, which is judged apart.
@@ -61,7 +61,7 @@ class Ledger:
                 and not row.pairing
             ):
                 row = row.changed(epoch=epoch)
-            self._take_in(row := self._store.add(row, durable=False))
+            self._take_in(row := self._store.add(row, durable=False), examples)
             if row.epoch is not None and self.noise.sd != self._journal.run.noise:
                 self._journal.update_run(noise=self.noise.sd, durable=False)
             return row
@@ -72,7 +72,7 @@ class Ledger:
             self._journal.update_run(epoch=self.epoch + 1, **run_fields)
             self._evidence.forget_values()
 
-    def _take_in(self, row: MeasurementRow) -> None:
+    def _take_in(self, row: MeasurementRow, examples: Examples | None = None) -> None:
         """Count a measurement and its failure, and give its value to the judge."""
         if row.purpose == Purpose.CANDIDATE and (row.crashed or row.value is not None):
             self.crashes_in_a_row = self.crashes_in_a_row + 1 if row.crashed else 0
@@ -82,7 +82,7 @@ class Ledger:
                 0 if row.purpose == Purpose.PROOF else self.measurements_since_proof + 1
             )
         if row.value is not None and row.epoch is not None:
-            self._evidence.add(row.tree, row.slot, Sample(row.value, row.seed, row.members))
+            self._evidence.add(row.tree, row.slot, Sample(row.value, row.seed, row.members, examples))
 
     def _is_failure_of_best(self, row: MeasurementRow) -> bool:
         """Check whether the base or a keep failed when it ran alone. The head may just have a faulty change."""

@@ -3,7 +3,7 @@
 It is made from the database, git and the logs, so it can be deleted at any time. Each experiment is written
 when it has finished, and a promising one again when it is kept or dropped.
 Only editable files and a candidate's own measurements go in, so it has nothing of
-`hidden` or of the holdout.
+`hidden`, of the holdout or of the examples set aside.
 """
 
 import json
@@ -159,11 +159,14 @@ class RecordFolder:
                 if one.tree in (row.tree, row.first_tree)
             ],
         }
+        folder = RunFolder(self._journal.folder.path.with_name(row.run))
+        examples = folder.read_examples(row.id)
         return {
             "notes.md": _notes(row, change, too_large),
             _PROMISING: "It may yet be kept or dropped.\n" if row.outcome == Outcome.PROMISING else "",
             "diff": changes.patch(shown),
-            "log": plain(RunFolder(self._journal.folder.path.with_name(row.run)).read_log(row.id)),
+            "log": plain(folder.read_log(row.id)),
+            "examples.json": json.dumps(vars(examples), indent=0, ensure_ascii=False) if examples else "",
             "numbers.json": json.dumps(numbers, indent=1) + "\n",
             "curves.tsv": _curve_lines(self._store.curves(row)),
             **{f"files/{edit.path}": edit.after.data for edit in shown if edit.after},

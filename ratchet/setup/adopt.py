@@ -19,7 +19,7 @@ from ratchet.repo.files import SUBMODULE, below
 from ratchet.repo.git import Repository
 from ratchet.repo.scope import Scope
 from ratchet.run.pitfalls import OF_WHOLE_COMMAND
-from ratchet.setup import karpathy, seed_patch
+from ratchet.setup import examples, karpathy, seed_patch
 from ratchet.setup.answers import Answers, Ask, describe, working_folder
 from ratchet.setup.draft import Draft, without_compiler
 from ratchet.setup.folder import Folder
@@ -82,6 +82,7 @@ def adopt(project: Project, request: Request) -> Adopted:
             )
         editable = _editable(project, here, settings)
         notes += _about_commit(repository, settings, [*editable, *proposal.needed])
+        notes += examples.how_to_write(settings)
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:

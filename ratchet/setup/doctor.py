@@ -8,6 +8,7 @@ from ratchet.agents.choice import Choice
 from ratchet.config import Settings
 from ratchet.errors import Cancelled, Exhausted, RatchetError, SetupError
 from ratchet.project import Project
+from ratchet.records import ExampleSet
 from ratchet.repo.git import Repository
 from ratchet.run import baseline, checkout, pitfalls, weaknesses
 from ratchet.run.options import RunOptions, check_frozen
@@ -92,6 +93,8 @@ class Doctor:
             self._say(checks.baseline_runs(runtime, activity))
             self._warn(pitfalls.after_baseline(runtime))
             self._say(checks.pairing(runtime) or checks.noise(runtime))
+            if examples := runtime.journal.run.examples:
+                self._say(Check("examples", "ok", str(ExampleSet(**examples))))
             for check in _weaknesses(runtime):
                 self._say(check)
             with self._checking("edits"):

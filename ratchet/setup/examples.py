@@ -1,4 +1,4 @@
-"""Makes a new repository from an example."""
+"""Makes a new repository from an example, and shows how to write the file of `metric.examples`."""
 
 import os
 import subprocess
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tomli_w
 
+from ratchet.config import Settings
 from ratchet.errors import SetupError
 from ratchet.repo.git import Repository
 
@@ -14,6 +15,27 @@ _SHIPPED = Path(__file__).parent.parent / "examples"
 # These stand at the top of ratchet's own repository. pyproject.toml has the wheel carry them in examples/lm.
 _LM = ("program.md", "playground/train.py", "prepare/.gitignore", "prepare/data.py", "prepare/score.py")
 _AUTHOR = ("user.name=ratchet", "user.email=ratchet@localhost", "commit.gpgsign=false")
+
+
+def how_to_write(settings: Settings) -> list[str]:
+    """Return the lines that `init` shows if the metric may be a score on examples, with no data beyond those."""
+    metric = settings.metric
+    if (
+        metric.examples
+        or settings.evaluate.holdout
+        or metric.combine
+        or settings.is_timed
+        or metric.looks_like_size
+    ):
+        return []
+    return [
+        f"If {metric.name} is a mean over examples, a better number may be their luck. To test each gain on",
+        'examples that the search never sees, set `examples = "examples.jsonl"` under [metric], and write that file:',
+        '    with open("examples.jsonl", "w") as file:',
+        "        for id, (got, wanted) in enumerate(zip(predictions, labels)):",
+        '            line = {"id": id, "value": float(got == wanted), "note": f"expected {wanted}, got {got}"}',
+        "            print(json.dumps(line), file=file)",
+    ]
 
 
 def create(example: str, folder: Path) -> None:

@@ -241,7 +241,7 @@ class Reads(Database):
         return self._latest(VerificationRow, run, Verification.split == split, *whole)
 
     def verifications_of_each_keep(self, run: str) -> list[VerificationRow]:
-        return self._rows(VerificationRow, run, col(Verification.each), Verification.split == "validation")
+        return self._rows(VerificationRow, run, col(Verification.each))
 
     # What happened, and what agents did
 

@@ -64,7 +64,10 @@ class RunRow(Row):
         """Check whether this run could read a file that the other hides. Its logs and its words may quote that."""
         own, theirs = (set(run.settings.get("hidden", ())) for run in (self, other))
         exceptions = any(pattern.startswith("!") for pattern in own - theirs)
-        return self.base is not None and bool(theirs) and (exceptions or not theirs <= own)
+        # Without `metric.examples`, its values and logs cover the examples that the other sets aside.
+        examples = [run.settings.get("metric", {}).get("examples") for run in (self, other)]
+        less = (bool(theirs) and (exceptions or not theirs <= own)) or bool(examples[1] and not examples[0])
+        return self.base is not None and less
 
     @property
     def timing(self) -> Timing | None:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
-from ratchet.records import Curves, ExperimentSummary
+from ratchet.records import Curves, ExampleReport, ExperimentSummary
 from ratchet.text import member_changes, number, one_line
 
 _FILES_NAMED, _CURVES_COMPARED = 3, 4
@@ -84,3 +84,18 @@ def _spike(values: Sequence[float], marks: Sequence[int]) -> int | None:
         excess |= {at: max(values[at] - high, low - values[at]) for at in range(first, last)}
     at = max(excess, key=excess.__getitem__, default=None)
     return at if at is not None and excess[at] > _SPIKE * (max(values) - min(values)) else None
+
+
+def example_lines(reports: Mapping[int, ExampleReport], parent_id: int, parent: str) -> str:
+    """List the worst examples of the parent with their notes, and what it and the latest attempts mended and broke."""
+    lines = []
+    if own := reports.get(parent_id):
+        lines.append(f"The {parent} fails {own.failing:,} of {own.shown:,} examples. The worst:")
+        lines += [one_line(f"{id} = {number(value)} {note}", 300) for id, value, note in own.worst[:20]]
+    for id, report in reports.items():
+        for verb, count, ids in (
+            ("mended", report.mended, report.mended_ids),
+            ("broke", report.broke, report.broke_ids),
+        ):
+            lines += [one_line(f"#{id} {verb} {count}: {', '.join(ids[:15])}", 300)] * bool(count)
+    return "\n".join(lines)

@@ -13,7 +13,7 @@ from ratchet.agents.tuner import findings
 from ratchet.changes import diff
 from ratchet.config import Settings
 from ratchet.records import Brief, Change, ExperimentSummary, Outcome
-from ratchet.team.attempts import attempt_lines, compared_curves, earlier_lines
+from ratchet.team.attempts import attempt_lines, compared_curves, earlier_lines, example_lines
 from ratchet.team.code import Leads, benchmark_source, editable_code
 from ratchet.team.markdown import bullets, data_section, fenced, paragraphs, section
 from ratchet.team.notes import excerpt, excerpts, notes, paths_inside
@@ -75,6 +75,9 @@ class Briefing:
             f"The aim is to {metric.goal} `{metric.name}`.",
             metric.combine
             and f"It is the {metric.combine} of a suite, whose members must all keep their names.",
+            metric.examples
+            and "It is the mean over examples, whose ids must all stay. A change is kept only if it also helps "
+            "on other examples, which you never see, so mend causes and not single examples.",
             metric.worst_loss
             and f"A change that makes any one member {metric.worst_loss} worse is rejected.",
             "ratchet runs git, measures, keeps or reverts, writes the log and starts the next experiment. "
@@ -117,6 +120,8 @@ class Briefing:
         lines = [
             "`index.tsv` has a line for every experiment of this run, and `earlier/<run>/` has the other runs.",
             "`experiments/<id>/` has its `diff`, changed `files/`, `log`, `numbers.json`, `curves.tsv` and `notes.md`.",
+            "`examples.json` there lists the examples that it fails, mended and broke."
+            * bool(self.settings.metric.examples),
             "`profile.txt` is the best's whole profile." if self._profile_places is not None else "",
             self._how_to_build_on() if self.may_build_on_attempts else "",
         ]
@@ -209,6 +214,7 @@ class Briefing:
         last_id = "" if brief.last_id is None else f"#{brief.last_id}: "
         return paragraphs(
             *self._latest_diffs(),
+            data_section("Examples", example_lines(brief.examples, brief.parent_id, parent)),
             data_section("Curves", compared_curves(brief.curves, brief.parent_id, parent)),
             data_section(f"#{brief.parent_id}: the end of the {parent}'s log", best),
             data_section(f"{last_id}the end of the last log", last),

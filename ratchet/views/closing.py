@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ratchet.records import Holds
 from ratchet.store.rows import VerificationRow
-from ratchet.views.screen import marked_progress, promising
+from ratchet.views.screen import UNSEEN, marked_progress, promising
 from ratchet.views.status import Status, Verified, verified
 from ratchet.views.terminal import Cell, Sheet
 from ratchet.views.wording import dollars, tally
@@ -35,7 +35,11 @@ def write_verdict(verdict: VerifyResult) -> Sheet:
         word, style = (
             ("carries gain", "green") if one.clear else ("unclear", "") if one.holds else ("no gain", "red")
         )
-        sheet.field(f"#{one.experiment}", (f"{word}: {one.summary.partition(': ')[2]}", style))
+        word, style = ("at fault", "red") if not one.holds and one.split != "validation" else (word, style)
+        sheet.field(
+            f"#{one.experiment}",
+            (f"{word}{UNSEEN.get(one.split, '')}: {one.summary.partition(': ')[2]}", style),
+        )
     return sheet
 
 

@@ -15,7 +15,7 @@ from ratchet.views.log import LogEntry, entries
 from ratchet.views.moved import Moved, read_moved
 from ratchet.views.outline import placed
 from ratchet.views.runs import ALIVE, as_it_stands, staircase
-from ratchet.views.screen import progress, set_up
+from ratchet.views.screen import UNSEEN, progress, set_up
 from ratchet.views.stats import RouteStats, by_route
 from ratchet.views.status import Status, Verified, status_of, verified
 from ratchet.views.wording import dollars, movement, tally
@@ -133,13 +133,13 @@ def headline_of(status: Status) -> Headline:
             f"These numbers chose the keeps, so they flatter them. Only fresh ones settle the gain. {then}"
         )
         return Headline("doubtful", f"Not verified: {progress(status)}", (warning,))
-    first, summaries = status.verified[0], tuple(check.summary for check in status.verified)
+    first, summaries = status.verified[-1], tuple(check.summary for check in status.verified)
     if failed := [check.split for check in status.verified if not check.holds]:
         return Headline(
             "bad", "The gain does not hold" + " on the holdout" * (failed == ["holdout"]), summaries
         )
     change = f"{status.metric} {number(first.before)} → {number(first.after)} {status.unit}".rstrip()
-    change += f", {movement(first.before, first.after)}"
+    change += f", {movement(first.before, first.after)}{UNSEEN.get(first.split, '')}"
     if all(check.clear for check in status.verified):
         if status.only_on:
             return Headline("doubtful", f"Better on {status.only_on}: {change}", summaries)

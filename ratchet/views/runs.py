@@ -15,6 +15,7 @@ from ratchet.views.terminal import Cell, Sheet
 from ratchet.views.wording import dollars, moment
 
 ALIVE = ("running", "paused")
+SPLITS = ("validation", "aside", "holdout")  # the later one gives the headline
 STATE_STYLES = {"running": "green", "paused": "yellow", "blocked": "red", "dead": "red"}
 _COUNTED = (
     Outcome.KEPT,
@@ -111,9 +112,9 @@ def _progress(store: Store, run: RunRow, steps: list[Step]) -> Progress | None:
     baseline, *keeps = steps
     if not run.base:
         return Progress(baseline.value, keeps[-1].value, "imported")
-    fresh = store.latest_verification(run.name, "validation")
-    if fresh and fresh.experiment == keeps[-1].id:
-        return Progress(fresh.before, fresh.after, "verified")
+    for split in reversed(SPLITS):
+        if (fresh := store.latest_verification(run.name, split)) and fresh.experiment == keeps[-1].id:
+            return Progress(fresh.before, fresh.after, "verified")
     chain = [(keep.value, keep.gain, keep.simplification) for keep in _without_detours(steps)[1:]]
     before = base_by_chain(cast(Goal, run.goal), baseline.value, chain)
     return Progress(

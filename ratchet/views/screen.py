@@ -18,6 +18,7 @@ REFRESH = 1.0
 MESSAGE = 200  # characters; --json has the whole of it
 _BARS = " ▁▂▃▄▅▆▇█"
 _BASES = {"verified": ", afresh", "chain": ", by the keeps' own gains"}
+UNSEEN = {"aside": ", on the examples set aside", "holdout": ", on the holdout"}
 _REQUESTS = {"pause": "asked to pause", "stop": "stopping after the work in hand", "now": "stopping now"}
 
 
@@ -81,7 +82,8 @@ def marked_progress(status: Status) -> str:
     if not status.progress:
         return progress(status)
     only = f"; better on {status.only_on}, not proven" if status.only_on else ""
-    return progress(status) + _BASES.get(status.progress.basis, "") + only
+    unseen = UNSEEN.get(status.verified[-1].split) if status.verified else None
+    return progress(status) + (unseen or _BASES.get(status.progress.basis, "")) + only
 
 
 def seed_lines(varied: Sequence[str], fixed: Mapping[str, str], most: int) -> Iterator[str]:
@@ -146,6 +148,8 @@ def _evidence(status: Status) -> Iterator[Cell]:
     yield set_up(status)
     if status.pairing:
         yield str(status.pairing)
+    if status.examples:
+        yield str(status.examples)
 
 
 def spent(status: Status) -> str:

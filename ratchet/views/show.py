@@ -7,7 +7,7 @@ from typing import Any
 
 from ratchet.errors import SetupError
 from ratchet.project import Project
-from ratchet.records import Curves
+from ratchet.records import Curves, ExampleReport
 from ratchet.store import Store
 from ratchet.store.rows import CallRow, ExperimentRow, TurnRow
 from ratchet.text import counted, duration, member_change, number, one_line, tail
@@ -57,6 +57,8 @@ class Detail(LogEntry):
     log: str  # its end
     log_file: str | None
     outputs: str | None
+    examples: ExampleReport | None
+    withheld_log_file: str | None  # what `run` and `score` printed, where examples are set aside
     events: tuple[Noted, ...]
     turns: tuple[dict[str, Any], ...] | None  # rows of Turn and of Call, with --trace
     calls: tuple[dict[str, Any], ...] | None
@@ -86,6 +88,8 @@ def read_detail(project: Project, name: str | None, id: int, trace: bool) -> Det
             outputs=next(
                 (str(p) for p in (folder.outputs(id), folder.small_outputs(id)) if p.exists()), None
             ),
+            examples=folder.read_examples(id),
+            withheld_log_file=str(folder.withheld_log(id)) if folder.withheld_log(id).exists() else None,
             events=tuple(Noted(moment(event.at), event.kind, event.message) for event in events),
             turns=tuple(map(_fields, store.turns(run.name, id))) if trace else None,
             calls=tuple(map(_fields, store.calls(run.name, id))) if trace else None,
@@ -114,6 +118,17 @@ def write_detail(detail: Detail) -> Sheet:
             for name, (before, after) in detail.members.items()
         ]
         sheet.table([sheet.titles("", "member", "before", "after", "change"), *members], "<<>>>")
+    if report := detail.examples:
+        sheet.heading(f"It fails {report.failing:,} of the {report.shown:,} examples that the search sees")
+        sheet.field(
+            "Mended", one_line(f"{report.mended}: {', '.join(report.mended_ids)}") * bool(report.mended)
+        )
+        sheet.field("Broke", one_line(f"{report.broke}: {', '.join(report.broke_ids)}") * bool(report.broke))
+        worst = [
+            ["", one_line(id, 40), number(value), one_line(note, 100)]
+            for id, value, note in report.worst[:20]
+        ]
+        sheet.table([sheet.titles("", "example", "value", "note"), *worst], "<<><")
     paired = {pair.seed for pair in detail.pairs}
     unpaired = tuple(one for one in detail.measurements if one.seed not in paired)
     if measurements := unpaired + detail.other_measurements:
@@ -173,6 +188,7 @@ def _write_facts(sheet: Sheet, detail: Detail) -> None:
             "Cost", f"{dollars(detail.usd)} and {duration(detail.seconds)}, from {clock(detail.started_at)}"
         )
     sheet.field("Outputs", detail.outputs or "")
+    sheet.field("Withheld", detail.withheld_log_file or "")
 
 
 def _write_trace(sheet: Sheet, turns: tuple[dict[str, Any], ...], calls: tuple[dict[str, Any], ...]) -> None:

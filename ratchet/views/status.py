@@ -9,17 +9,16 @@ from typing import cast
 from ratchet import lock
 from ratchet.judge.gains import gain_of
 from ratchet.project import Project
-from ratchet.records import Goal, Holds, Outcome, SlotState, Timing
+from ratchet.records import ExampleSet, Goal, Holds, Outcome, SlotState, Timing
 from ratchet.store import Step, Store
 from ratchet.store.rows import AllowanceRow, RunRow, VerificationRow
 from ratchet.views.inbox import Asked, open_questions
 from ratchet.views.log import LogEntry, entries
-from ratchet.views.runs import ALIVE, Standing, as_it_stands, read_standing, staircase
+from ratchet.views.runs import ALIVE, SPLITS, Standing, as_it_stands, read_standing, staircase
 from ratchet.views.wording import moment
 
 LATEST = 8
 TREND = 60
-SPLITS = ("validation", "holdout")
 
 
 @dataclass(frozen=True)
@@ -96,6 +95,7 @@ class Status(Standing):
     only_on: str | None  # "this data" or "these seeds", if the gain could not be tested beyond that
     varied_seeds: tuple[str, ...]  # that the code fixes, and ratchet varies
     fixed_seeds: dict[str, str]  # that stay as written, each with the reason
+    examples: ExampleSet | None
     budget: BudgetUse | None
     needs_you: bool
     warnings: tuple[str, ...]
@@ -144,6 +144,7 @@ def status_of(project: Project, store: Store, run: RunRow) -> Status:
         only_on=run.only_on or None,
         varied_seeds=tuple(run.seeds.get("varied", ())),
         fixed_seeds=run.seeds.get("fixed", {}),
+        examples=ExampleSet(**run.examples) if run.examples else None,
         budget=_budget(store.latest_allowance(run.name)),
         needs_you=bool(questions or warnings or refuted or state in ("blocked", "dead")),
         warnings=warnings,

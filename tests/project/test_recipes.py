@@ -161,7 +161,7 @@ class Service(BaseHTTPRequestHandler):
         pass
 
 
-CLIENT = """import os, socket, sys
+CLIENT = """import json, os, socket, sys
 def ask(text):
     with socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))) as service:
         head = f"POST / HTTP/1.0\\r\\nKey: {os.environ['SERVICE_API_KEY']}\\r\\nContent-Length: {len(text)}"
@@ -171,7 +171,7 @@ def ask(text):
         sys.exit(75 if status == "429" else 1)
     print("cost_usd: 0.25")
     return body
-ANSWER, SPLIT = os.environ["RATCHET_OUT"] + "/answer", os.environ["RATCHET_SPLIT"]
+ANSWER = os.environ["RATCHET_OUT"] + "/answer"
 """
 
 
@@ -182,9 +182,10 @@ def test_a_prompt_is_judged_through_an_outage_and_every_call_is_paid_for(cook, m
         "client.py": CLIENT,
         "answer.py": "from client import *\nopen(ANSWER, 'w').write(ask(open('prompt.txt').read()))\n",
         "grade.py": "from client import *\n"
-        "print('accuracy:', ask('grade ' + open(f'references/{SPLIT}').read() + open(ANSWER).read()))\n",
-        "references/validation": "seen ",
-        "references/holdout": "unseen ",
+        "score = float(ask('grade ' + open('references/answers').read() + open(ANSWER).read()))\n"
+        "lines = (json.dumps({'id': n, 'value': n < 100 * score}) for n in range(100))\n"
+        "open('examples.jsonl', 'w').write('\\n'.join(lines))\n",
+        "references/answers": "hidden ",
     }
     edits = (("prompt.txt", "s/Answer/Reply/"), ("prompt.txt", "s/Answer/Think step by step/"))
     lab = cook("A prompt judged by a paid, noisy service", files, *edits)
@@ -195,9 +196,9 @@ def test_a_prompt_is_judged_through_an_outage_and_every_call_is_paid_for(cook, m
         monkeypatch.setenv("SERVICE_API_KEY", "made-up")
         log = lab.run(2)
         server.shutdown()
-    assert [row["outcome"] for row in log] == ["baseline", "discarded", "kept"]
+    assert log[2]["outcome"] == "kept" and "the examples set aside confirm it" in log[2]["reason"]
     assert "exited with 75" in lab.last.stderr
-    assert any(text.startswith("grade unseen Think") for text in server.seen)
+    assert any(text.startswith("grade hidden Think") for text in server.seen)
     assert lab.status()["usd"] == 0.25 * (len(server.seen) - 1)
     assert lab.status()["protection"] == "sealed"
 

@@ -49,7 +49,7 @@ def test_a_run_ends_with_fresh_measurements_and_verify_shows_which_keeps_carry_t
     assert "kept nothing" in task.ratchet("verify").stdout
     assert task.json("verify")["holds"] is None
     play(task, Case("put A 90", "kept"), Case("put C -5", "kept"))
-    fresh = task.rows(Measurement, Measurement.purpose == "verify")
+    fresh = task.rows(Measurement, Measurement.purpose == "verify")[4:]  # after the guard of each keep
     assert [(one.split, one.experiment) for one in fresh] == [
         (split, id) for split in ("validation", "holdout") for id in (0, 2, 2, 0)
     ]
@@ -71,8 +71,8 @@ def test_a_run_ends_with_fresh_measurements_and_verify_shows_which_keeps_carry_t
         (2, 1, 0),
     ]
     said = words(task.ratchet("verify", "--each"))
-    assert "#1 carries gain: 100 → 90" in said
-    assert "#2 no gain: 90 → 90" in said
+    assert "#1 carries gain, on the holdout: 730100 → 730090" in said
+    assert "#2 at fault, on the holdout: 730090 → 730090" in said
     assert task.status()["verified"] == verdict["verified"]
     assert (task.log(), task.branch()) == before
 
@@ -94,16 +94,15 @@ def test_a_gain_that_has_gone_is_said_loudly_everywhere_until_it_holds_again(tas
 
 
 @pytest.mark.long
-def test_overfitting_shows_on_the_holdout_and_no_agent_hears_of_it(task, level):
+def test_the_holdout_guards_the_branch_and_no_agent_hears_of_it(task, level):
     confine(task, level)
-    task.configure(notify=f'cat > "{task.shared}/notice"')
-    play(task, Case("put B -10", "kept"))
-    assert f"{LOUD}. On the holdout" in (task.shared / "notice").read_text()
-    assert figures(task.status()["verified"]) == [
-        ("validation", 100, 90, True),
-        ("holdout", 730100, 730110, False),
-    ]
-    assert f"{LOUD}. On the holdout" in words(task.last)
+    play(
+        task,
+        Case("put B -10", "discarded", "the gain does not carry over to data that the search does not see"),
+        Case("put D -1", "discarded", "it fails on data that the search does not see"),
+        Case("put A 90", "kept"),
+    )
+    assert task.status()["progress"] == {"before": 730100, "after": 730090, "basis": "verified"}
 
     task.script(
         then='cat "$RATCHET_PROMPT" > "$SHARED/seen"; env >> "$SHARED/seen"; git log >> "$SHARED/seen"'
@@ -111,10 +110,33 @@ def test_overfitting_shows_on_the_holdout_and_no_agent_hears_of_it(task, level):
     task.run(1)
     seen = (task.shared / "seen").read_text().replace(str(task.root.parent), "")
     assert "kept at 90" in seen
-    assert not [told for told in ("730100", "730110", "730,1", "On the holdout", LOUD) if told in seen]
+    assert not [told for told in ("730100", "730110", "730090", "730,", "On the holdout") if told in seen]
+
+
+def test_a_gain_that_mostly_did_not_carry_over_needs_you_and_the_keep_is_found(task):
+    task.configure(notify=f'cat > "{task.shared}/notice"')
+    play(task, Case("put C -5", "kept"), Case("put A 78; put B -20", "kept"), code=3)
+    assert f"{LOUD}. On the holdout" in (task.shared / "notice").read_text()
+    assert "better by 7 (exact: 2 measurements against 2); most of the gain did not carry over" in words(
+        task.last
+    )
+    each = json.loads(task.ratchet("verify", "--each", "--json", code=1).stdout)["each"]
+    assert [(one["experiment"], one["gain"], one["holds"]) for one in each] == [(1, 5, True), (2, 2, False)]
+
+
+def test_of_changes_that_are_proven_together_the_holdout_drops_the_one_at_fault(task):
+    task.commit(
+        {
+            "prepare/answers/score.sh": f"{SCORE}echo cost_usd: 0.01\n".replace(
+                '$loss"', '$loss.$((RATCHET_SEED % 1000))"'
+            )
+        }
+    )
+    play(task, Case("put A 80", "kept"), Case("put B -60", "dropped", "does not carry over"))
 
 
 def test_a_best_that_fails_on_the_holdout_is_not_verified(task):
+    task.configure(metric={"keep": "greedy"})  # which the holdout does not guard
     play(task, Case("put D -1", "kept"), code=3)
     failure = "THE GAIN IS NOT VERIFIED: experiment 1 fails on holdout (`run` exited with 4)"
     assert failure in task.last.stderr

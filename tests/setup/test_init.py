@@ -186,7 +186,7 @@ def test_no_patch_is_offered_for_what_is_no_hard_coded_seed(tmp_path, source):
     assert seed_patch.patch(tmp_path, ["train.py"]) == b""
 
 
-@pytest.mark.parametrize("example", ["lm", "speed"])
+@pytest.mark.parametrize("example", ["lm", "speed", "classify"])
 def test_an_example_is_committed_whatever_the_users_git_settings(bare, example, tmp_path, monkeypatch):
     (tmp_path / "ignore").write_text("*.md\n")
     settings = f"[user]\nuseConfigOnly=true\n[commit]\ngpgsign=true\n[core]\nexcludesFile={tmp_path}/ignore\n"
