@@ -57,12 +57,12 @@ def examples_of(sample: Sample) -> Examples:
 
 def on(sample: Sample, part: Part) -> Sample:
     """Return a measurement with the value that a part of its examples gives."""
-    return sample if part == "shown" else replace(sample, value=_scores(sample, part).mean)
+    return sample if part == "shown" else replace(sample, value=scores(sample, part).mean)
 
 
 def noise_on(noise: Noise, sample: Sample, part: Part) -> Noise:
     """Scale the run's noise, which is that of the examples shown. The error's degrees of freedom are the groups'."""
-    groups, shown = (len(_scores(sample, one).sizes) for one in (part, "shown"))
+    groups, shown = (len(scores(sample, one).sizes) for one in (part, "shown"))
     df = min(FULL_DF if noise.exact else noise.df, groups - 1)
     return replace(noise, sd=noise.sd * math.sqrt(max(shown / groups, 1)), df=df)
 
@@ -74,15 +74,15 @@ def error_of_examples(pairs: Sequence[Pair], part: Part) -> float:
     """
     if not pairs:
         return 0.0
-    sizes = _scores(pairs[0][0], part).sizes
-    gains = np.array([_scores(after, part).sums - _scores(before, part).sums for before, after in pairs])
+    sizes = scores(pairs[0][0], part).sizes
+    gains = np.array([scores(after, part).sums - scores(before, part).sums for before, after in pairs])
     shares = (gains - np.outer(gains.sum(axis=1), sizes / sizes.sum())) / sizes.sum()
     of_seeds = shares.var(axis=0, ddof=1).sum() / len(pairs) if len(pairs) > 1 else 0.0
     variance = (np.square(shares.mean(axis=0)).sum() - of_seeds) * len(sizes) / (len(sizes) - 1)
     return math.sqrt(max(variance, 0.0))
 
 
-def _scores(sample: Sample, part: Part) -> Scores:
+def scores(sample: Sample, part: Part) -> Scores:
     shown, aside = examples_of(sample).shown, examples_of(sample).aside
     if part == "all":
         return Scores(np.concatenate((shown.sums, aside.sums)), np.concatenate((shown.sizes, aside.sizes)))

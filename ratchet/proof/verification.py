@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from ratchet.errors import Exhausted, RatchetError
 from ratchet.judge import Answer, Finding, Noise, Question, decide
 from ratchet.judge.gains import after_log_gain, gain_of, log_gain, sign
-from ratchet.judge.noise import UNKNOWN_NOISE, finite, mean
-from ratchet.proof.examples import Part, error_of_examples, noise_on, on
-from ratchet.proof.pairs import Pair, Pairs, in_words
+from ratchet.judge.noise import UNKNOWN_NOISE, critical_t, finite, mean
+from ratchet.proof.examples import Part, error_of_examples, noise_on, on, scores
+from ratchet.proof.pairs import Pair, Pairs, in_words, size_in_words
 from ratchet.proof.prover import ask
 from ratchet.proof.timing import falls_short
 from ratchet.records import Goal, Holds, Way
@@ -109,6 +109,11 @@ class VerifyingPairs(Pairs):
         scale = math.sqrt(2) / (self.level if self.by_ratio else 1)
         noise = noise_on(noise, self.made[0][0], self._part) if self.made[0][0].examples else noise
         return UNKNOWN_NOISE if self.on_one_core else replace(noise, sd=finite(noise.sd * scale))
+
+    @property
+    def groups(self) -> int:
+        """Return how many examples, or groups of them, the pairs are compared on."""
+        return len(scores(self.made[0][0], self._part).sizes)
 
     @property
     def best_fails_more_often(self) -> bool:
@@ -262,10 +267,13 @@ def _figures(pairs: VerifyingPairs, found: Finding) -> dict[str, float]:
 
 def _summary(row: VerificationRow, pairs: VerifyingPairs, remark: str) -> str:
     label = _LABELS[row.split]
-    change = (
-        f"{number(row.before)} → {number(row.after)}, {in_words(row.gain, row.gain_error, len(pairs.made))}"
-    )
-    parts = [f"{label}: {change}", remark]
+    words = in_words(row.gain, row.gain_error, len(pairs.made))
+    if pairs.made[0][0].examples and row.gain_error:
+        reach = critical_t(0.025, pairs.groups - 1) * row.gain_error
+        words = size_in_words(
+            row.gain, row.gain_error, f"95% interval {row.gain - reach:.3g} to {row.gain + reach:.3g}"
+        )
+    parts = [f"{label}: {number(row.before)} → {number(row.after)}, {words}", remark]
     if broken := pairs.first_broken:
         best, base = counted(row.failures, "time"), counted(row.base_failures, "time")
         rounds, first = counted(pairs.rounds, "pair"), broken.failure.reason

@@ -15,12 +15,15 @@ from ratchet.text import one_line
 
 _GLOBAL = re.compile(r"(?:manual_|set_(?:\w+_)?|fix_(?:\w+_)?|re)?seeds?(?:_all|_everything)?")
 _GENERATOR = re.compile(
-    r"default_rng|(?:check_)?random_state|random|prngkey|rngs|seed_sequence|pcg64|philox|mt19937|sfc64"
+    r"default_rng|(?:check_)?random_state|random|prngkey|p?rngs?|seed_sequence|pcg64|philox|mt19937|sfc64"
 )
 _SPLITTER = re.compile(r"\w*(?:split|kfold)|cv")
 _MAKER = re.compile(
     r"make_(?:classification|regression|blobs|moons|circles|friedman\d|swiss_roll|s_curve|gaussian_quantiles|hastie\w*)"
     r"|(?:make|gen|generate|load|get|create|build|prepare|synthetic)_(?:\w+_)?(?:data|datasets?|splits)|split_data\w*"
+)
+_MAKING_FILE = re.compile(
+    r"(^|/)(prepare|preprocess|split|(make|gen|generate|prepare|split)_data(set)?)\.py$"
 )
 _DATA_NAME = re.compile(r"(?i)[xy]s?(?:_\w+)?|data|labels|targets|inputs")
 _OWN_DEFAULT = re.compile(
@@ -71,7 +74,9 @@ class _File:
     def _in_call(self, call: ast.Call) -> Iterator[Seed]:
         name = _last_name(call.func)
         word = "prngkey" if name == "key" and "random" in ast.unparse(call.func) else snake_case(name)
-        seeder = bool(_GLOBAL.fullmatch(word) or (_GENERATOR.fullmatch(word) and name != "random"))
+        seeder = bool(
+            _GLOBAL.fullmatch(word) or (_GENERATOR.fullmatch(word) and name not in ("random", "rng"))
+        )
         values = [(each.arg, each.value) for each in call.keywords if names_seed(each.arg or "")]
         for label, value in values or [(None, value) for value in call.args[:1] if seeder]:
             if name in self._functions:  # it is varied where that function uses it
@@ -133,7 +138,7 @@ class _File:
         samples = names[0] == "sample" and any(each.arg == "frac" for each in call.keywords)
         if samples or any(map(_SPLITTER.fullmatch, names)):
             return SPLITS
-        if any(map(_MAKER.fullmatch, names)):
+        if any(map(_MAKER.fullmatch, names)) or _MAKING_FILE.search(self._path):
             return MAKES_DATA
         match around[0]:
             case ast.Assign([ast.Name(generator)]) if seeder:

@@ -10,8 +10,9 @@ from ratchet.evaluation.slot import Job
 from ratchet.records import EXECUTABLE, REGULAR
 from ratchet.repo.files import Entry, Listing
 from ratchet.repo.git import Commit
-from ratchet.seeds.plan import Plan, Source, in_use, may_hold_seeds, plan, seeds_of, task_seeds
+from ratchet.seeds.plan import Plan, plan, task_seeds
 from ratchet.seeds.seed import COMMAND, Seed, varied
+from ratchet.seeds.sources import Source, in_use, may_hold_seeds, seeds_of
 from ratchet.services.current import Current
 from ratchet.services.journal import Journal
 from ratchet.services.pool import CurrentPool

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ratchet.seeds.plan import SHARED, Source, in_use, plan, seeds_of, task_seeds
+from ratchet.seeds.plan import SHARED, plan, task_seeds
 from ratchet.seeds.seed import varied
+from ratchet.seeds.sources import Source, in_use, seeds_of
 
 
 def found(files):
@@ -37,6 +38,7 @@ def rewritten(text, path="train.py", base=None):
                 "keras.utils.set_random_seed(42)",
                 "L.seed_everything(42, workers=True)",
                 "cross_val_score(Forest(n=7, random_state=42), X, y)",
+                "init_rng = RNG(42)",
                 "env.reset(seed=42)",
                 "é = 'é'; params = {'depth': 3, 'seed': 42}",
                 "\ufeffSEED: int = 42\r\n",
@@ -80,6 +82,7 @@ def test_what_people_write_is_varied(path, text):
         ),
         ("config.yaml", "data:\n  path: x\n  seed: 42\n# seed: 1\nseeds: 3\nratio_seed: 0.5\n"),
         ("teams.json", str([{"seed": n} for n in range(16)])),
+        ("src/prepare.py", "random.seed(42)"),
         ("main.c", "srand(42);"),
     ],
 )
@@ -148,16 +151,23 @@ def test_randomness_out_of_reach_is_known(files, unreached):
 
 def test_only_files_that_run_may_use_count():
     files = {
-        "bench.py": "import lib",
+        "bench.py": "import lib  # as the other one does",
         "lib/__init__.py": "load('conf')",
         "conf.yaml": "",
         "other.py": "",
+        "old/bench.py": "",
+        "bench.cpp": "",
         "model.py": "",
         "tests/test_model.py": "",
     }
     editable = ["model.py", "tests/test_model.py"]
     used = in_use("python bench.py", files, editable, lambda path: Source.read(path, files[path].encode()))
-    assert used.keys() - {"`run`"} == files.keys() - {"other.py", "tests/test_model.py"}
+    assert used.keys() - {"`run`"} == files.keys() - {
+        "other.py",
+        "old/bench.py",
+        "bench.cpp",
+        "tests/test_model.py",
+    }
 
 
 VALUES = st.recursive(
