@@ -64,7 +64,7 @@ right = [a == b for a, b in zip(json.load(open(os.environ["RATCHET_OUT"] + "/ans
 open("examples.jsonl", "w").writelines(json.dumps({"id": n, "value": r}) + "\\n" for n, r in enumerate(right))
 print("accuracy:", sum(right) / len(right))
 """
-TRAINING, VALIDATION, EXPERIMENTS = 500, 1000, 40
+TRAINING, VALIDATION, EXPERIMENTS = 500, 2000, 25
 
 
 def call(root: Path, *command: object) -> str:
