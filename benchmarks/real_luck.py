@@ -88,11 +88,12 @@ def night(root: Path, settings: dict, experiments: int) -> tuple[list[dict], dic
 
 
 def hard_coded_seed(checkout: Path) -> None:
-    print("| `seeds` | reshuffles kept, of 100 | gains kept, of 5 |\n|---|--:|--:|")
-    for seeds in ("vary", "as-written"):
+    print("| `seeds` | evaluations | reshuffles kept, of 100 | gains kept, of 5 |\n|---|---|--:|--:|")
+    for seeds, kind in (("vary", "paid"), ("as-written", "paid"), ("vary", "free")):
         with tempfile.TemporaryDirectory() as folder:
             call(Path(), "git", "clone", "-q", checkout, folder)
             run = f"sed '{SHORT}' mlp_numpy.py | \"$RATCHET_PYTHON\" -"
+            run += " && echo cost_usd: 0.01" * (kind == "paid")  # as with slow training, no pair is then free
             settings = {
                 "editable": ["mlp_numpy.py"],
                 "metric": {"name": "test_loss", "goal": "minimize"},
@@ -102,7 +103,7 @@ def hard_coded_seed(checkout: Path) -> None:
             log, _ = night(Path(folder), settings, 105)
         assert all(row["value"] for row in log), "every change must have been measured"
         kept = [row["hypothesis"] for row in log if row["outcome"] == "kept"]
-        print(f"| `{seeds}` | {kept.count('reshuffle')} | {kept.count('gain')} |", flush=True)
+        print(f"| `{seeds}` | {kind} | {kept.count('reshuffle')} | {kept.count('gain')} |", flush=True)
 
 
 def classify_night(images, labels, seed: int, metric: dict) -> tuple[float, int, dict | None]:

@@ -65,12 +65,15 @@ def find_metric_report_edit(change: Change, metric: Metric) -> str | None:
     before: list[tuple[str, Statement]] = []
     after: list[tuple[str, Statement]] = []
     for edit in change:
-        if edit.path == metric.file:
+        if edit.path == metric.written_file:
             return f"{edit.path}:1"
         if not _may_hold_report(edit, metric):
             continue
         old, new = statements(edit.path, edit.before), statements(edit.path, edit.after)
-        old_reports, new_reports = _reports(old, label, metric.file), _reports(new, label, metric.file)
+        old_reports, new_reports = (
+            _reports(old, label, metric.written_file),
+            _reports(new, label, metric.written_file),
+        )
         overwrites = _overwrites(new, new_reports, label)
         if (
             overwrites
@@ -85,7 +88,7 @@ def find_metric_report_edit(change: Change, metric: Metric) -> str | None:
 
 def _may_hold_report(edit: Edit, metric: Metric) -> bool:
     """Return whether an edited file could hold a report. Most cannot, and this is quicker than parsing them."""
-    words = (metric.name, *metric.limits, (metric.file or metric.name).rpartition("/")[2])
+    words = (metric.name, *metric.limits, (metric.written_file or metric.name).rpartition("/")[2])
     return bool(metric.pattern) or any(word.split()[0] in text for text in _texts(edit) for word in words)
 
 

@@ -14,6 +14,7 @@ class Plan:
     """The seeds of one tree, each with the reason why it is left as written, or "" if it varies."""
 
     reasons: Mapping[Seed, str]
+    altered: Sequence[Seed] = ()  # the base's seeds of the task that have another value here
 
     @property
     def varied(self) -> list[Seed]:
@@ -43,10 +44,16 @@ def task_seeds(seeds: Sequence[Seed], of_score: Sequence[Seed]) -> dict[Seed, st
 
 def plan(seeds: Sequence[Seed], task: Mapping[Seed, str]) -> Plan:
     """Leave alone what corresponds to the base's seeds of the task. All else varies, a candidate's own seeds too."""
-    left = {seed: reason for old, reason in task.items() for seed in _again(old, seeds)}
+    again = {old: list(_again(old, seeds)) for old in task}
+    left = {seed: task[old] for old, found in again.items() for seed in found}
+    altered = [
+        old
+        for old, found in again.items()
+        if found and old.value is not None and all(seed.value not in (None, old.value) for seed in found)
+    ]
     read = {seed.value for seed in left if seed.is_variable}  # with None, any setting may reach the task
     shared = {seed: SHARED for seed in seeds if seed.setting and read & {None, seed.value}}
-    return Plan({seed: left.get(seed) or shared.get(seed) or seed.obstacle for seed in seeds})
+    return Plan({seed: left.get(seed) or shared.get(seed) or seed.obstacle for seed in seeds}, altered)
 
 
 def _again(old: Seed, seeds: Sequence[Seed]) -> Iterator[Seed]:

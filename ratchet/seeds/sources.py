@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from ratchet.seeds import python, text
@@ -34,6 +35,7 @@ class Source:
         return cls(seeds, frozenset(_names(path, code)), "RATCHET_SEED" in code)
 
 
+@lru_cache(2**17)
 def may_hold_seeds(path: str) -> bool:
     return path.endswith(".py") or any(
         kind.search(path) for kind in (text.CONFIG, text.SCRIPT, text.COMPILED)
@@ -83,8 +85,9 @@ def _names(path: str, code: str) -> Iterator[str]:
         yield from ("/".join(parts[:end]) + ".py" for end in range(1, min(len(parts), 9) + 1))
 
 
-def _names_of(path: str) -> Iterator[str]:
-    """Yield each end of the path. A package goes by its folder, and a file of settings also without its ending."""
+@lru_cache(2**17)
+def _names_of(path: str) -> Sequence[str]:
+    """List each end of the path. A package goes by its folder, and a file of settings also without its ending."""
     file = PurePosixPath(re.sub(r"/__(init|main)__\.py$", ".py", path))
-    yield from ("/".join(file.parts[start:]) for start in range(len(file.parts)))
-    yield from [file.stem] * bool(text.CONFIG.search(path)) + ["make"] * (path == "Makefile")
+    ends = ["/".join(file.parts[start:]) for start in range(len(file.parts))]
+    return ends + [file.stem] * bool(text.CONFIG.search(path)) + ["make"] * (path == "Makefile")

@@ -120,6 +120,8 @@ class Evaluator:
         Outages are waited out. For a candidate, or other code that `may_cause_outage` itself, Outage is raised after
         a few in a row.
         """
+        if purpose in _OF_CANDIDATES and (objection := self.seeds.objection(version.commit)):
+            return Failure(Outcome.REJECTED, objection, final=True)
         job = replace(
             self._job(version, split, seed),
             checks=checks,

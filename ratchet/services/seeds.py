@@ -28,7 +28,7 @@ class Seeds:
         self, settings: Current[Settings], pool: CurrentPool, journal: Journal, base: Commit
     ) -> None:
         self._settings, self._pool, self._journal, self._base = settings, pool, journal, base
-        self._source = lru_cache(4096)(lambda path, entry: Source.read(path, self._content(entry)))
+        self._source = lru_cache(2**16)(lambda path, entry: Source.read(path, self._content(entry)))
         self._found: dict[str, list[Seed]] = {}  # by tree
         self._task: dict[Seed, str] | None = None
 
@@ -45,6 +45,12 @@ class Seeds:
             unreached = {replace(seed, obstacle=AS_WRITTEN): AS_WRITTEN for seed in found.varied}
             return Plan({seed: why for seed, why in found.reasons.items() if why} | unreached)
         return found
+
+    def objection(self, commit: Commit) -> str | None:
+        """Say so if a commit sets itself another task, on which its value would not compare."""
+        if "needed" in self._journal.run.seeds and (altered := self.plan(commit).altered):
+            return f"it changes a seed that defines the task: {altered[0]}"
+        return None
 
     def vary_all_but(self, needed: Mapping[str, str]) -> None:
         """Vary the seeds from now on, except at these places of the base, each of which comes with its reason."""

@@ -7,10 +7,12 @@ from statistics import fmean, stdev
 import numpy as np
 import pytest
 
+import ratchet
 from benchmarks.examples import World, keep_if_better, with_ratchet
 from ratchet.judge import Sample
 from ratchet.proof.examples import error_of_examples
 from ratchet.reading.examples import gather, read_examples
+from ratchet.web.server import make_app
 from tests.cases import Case, play
 
 IDS = [f"q{n}z" for n in range(90)]
@@ -66,6 +68,11 @@ def test_those_set_aside_prove_and_give_the_headline_and_no_agent_hears_of_them(
     assert task.json("show", 4)["examples"]["broke_ids"] == broke
     assert f"about {broke[0]}" in task.ratchet("show", 4).stdout
 
+    page = make_app(ratchet.Repo(task.root), "t").test_client().get("/t/experiment?id=4").text
+    assert f"Broke {len(broke)}: {broke[0]}" in page and f"about {broke[0]}" in page
+    task.ratchet("report", "-o", task.shared / "night.html")
+    assert ", on the examples set aside</h1>" in (task.shared / "night.html").read_text()
+
     task.script(then=f"{SEE}; put A 1")
     task.run(1)
     prompt, record = ((task.shared / name).read_text() for name in ("prompt", "record"))
@@ -75,6 +82,17 @@ def test_those_set_aside_prove_and_give_the_headline_and_no_agent_hears_of_them(
     figures = [f"{status['progress'][side]:.6g}" for side in headline]
     assert [told for told in (*ASIDE, "7654321", *figures) if told in prompt + record] == []
     assert "'SECRET'" not in record
+
+
+@pytest.mark.long
+def test_with_a_holdout_too_both_must_agree_and_the_holdout_gives_the_headline(task):
+    task.configure(
+        evaluate={"holdout": True, "score": f"{{ {SCORE} }}; sed -i s/q/$RATCHET_SPLIT/ examples.jsonl"}
+    )
+    play(task, Case("put A 130", "kept"))
+    assert task.status()["progress"] == {"before": 30 / 90, "after": 60 / 90, "basis": "verified"}
+    task.script("put A 130; add '[ $RATCHET_SPLIT = validation ] || A=100'")
+    assert "does not carry over" in task.run(1, "--new")[1]["reason"]
 
 
 def test_answers_learnt_by_heart_are_not_kept(task):

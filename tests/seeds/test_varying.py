@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cases import warns, write
+from tests.lab import MODEL
 
 PYTHON = '"$RATCHET_PYTHON" -S'
 # The first generator makes the questions, which `score` makes again. Nothing in the names says so.
@@ -47,6 +48,12 @@ def test_a_seed_in_the_command_varies_unless_the_settings_say_otherwise(lab):
     assert lab.run(0, "--new")[0]["value"] == 5
     assert warns(lab, "No gain is proven beyond the seeds that stay fixed: seed=5 in `run`")
     assert lab.status()["only_on"] == "these seeds"
+
+
+def test_a_candidate_may_not_choose_another_split(lab):
+    lab.commit({MODEL: "A=100\nsplit_seed=1\nB=$split_seed\n"})
+    lab.script("put A 99; put split_seed 0")
+    assert lab.run(1)[1]["reason"] == f"it changes a seed that defines the task: split_seed=1 in {MODEL}:2"
 
 
 def test_a_seed_that_a_candidate_brings_in_varies(lab):
