@@ -5,7 +5,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # Or each of the tests' many daemons compiles ratchet anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-live test-clis lint bench bench-page bench-soak bench-judge bench-nights bench-pairs bench-tuner bench-team
+.PHONY: demo test test-long test-live test-clis test-hosts lint bench bench-page bench-soak bench-judge bench-nights bench-pairs bench-tuner bench-team
 
 demo: .venv/has-ratchet
 	@$(BIN)/ratchet run --agent tuner --experiments 30 --for 2m20s
@@ -26,6 +26,10 @@ test-clis: .venv/has-dev
 	$(BIN)/python -m tests.clis.install
 	for who in user root; do $(BIN)/python -m tests.clis.namespace --as $$who -- \
 		pytest -q -p no:cacheprovider -m clis tests/clis $(CLIS_FLAGS) || exit; done
+
+test-hosts: .venv/has-dev
+	$(BIN)/python -m tests.hosts.install
+	$(BIN)/python -m tests.hosts.namespace $(BIN)/pytest -q -p no:cacheprovider -m hosts tests/hosts $(HOSTS_FLAGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -1,12 +1,13 @@
 """How much of a night goes into measuring. Each figure stands beside a baseline from the same run.
 
-python -m benchmarks.speed [busy] [slots] [ray] [overhead] [startup]
+python -m benchmarks.speed [busy] [slots] [ray] [launch] [overhead] [startup]
 """
 
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from benchmarks import startup
 from benchmarks.nights import PYTHON_SUM, SHELL_SUM, busy, edit, laboratory, seconds_each, spend
 from ratchet.store import Store
 from tests import cluster
+from tests.evaluation.rig import here
 
 SLEEPING = f"sleep 1; {SHELL_SUM}"
 ROUNDS = 3
@@ -70,6 +72,28 @@ def ray_slots():
         yield Row(done.stdout.strip(), done.returncode == 0)
 
 
+def launched_slots():
+    """The entries are commands of this machine, so the figures hold ratchet's own cost and no network's."""
+
+    def seconds(experiments, **evaluate):
+        with laboratory(SLEEPING, edit(), **evaluate) as lab:
+            spend(lab, experiments)
+            return seconds_each(lab)
+
+    with tempfile.TemporaryDirectory() as home:
+        local, one, four = seconds(24), seconds(24, launch=[here(home)]), seconds(96, launch=[here(home)] * 4)
+    yield Row(
+        f"experiments an hour, launched: {3600 / four:,.0f} on 4 slots against {3600 / one:,.0f} on 1: "
+        f"{one / four:.2f}× (at least 3.5×)",
+        one / four >= 3.5,
+    )
+    yield Row(
+        f"time per experiment, launched: {one:.3f} s against {local:.3f} s on a local slot: "
+        f"{one / local:.2f}×, {one - local:+.3f} s (under +0.2 s)",
+        one - local < 0.2,
+    )
+
+
 def overhead():
     for files, experiments, target in ((0, 150, 2.5), (20_000, 40, 4)):
         with laboratory(PYTHON_SUM, edit(), files) as lab:
@@ -105,6 +129,7 @@ PARTS = {
     "busy": evaluator_busy,
     "slots": many_slots,
     "ray": ray_slots,
+    "launch": launched_slots,
     "overhead": overhead,
     "startup": startup.rows,
 }

@@ -68,7 +68,8 @@ class Reloader:
                 if not idle:
                     return None
                 self._rebuild()
-            settings, slots = self._runtime.settings.value, len(self._runtime.scheduler.slots)
+            settings = self._runtime.settings.value
+            slots = max(1, sum(slot.ready for slot in self._runtime.scheduler.slots))
             return None if self._watcher.saving else Capacity(slots, settings.lookahead(slots))
 
     def _try(self, kind: str, read: Callable[[], None]) -> None:

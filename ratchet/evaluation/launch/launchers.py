@@ -16,7 +16,7 @@ from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.errors import Cancelled, Outage, RatchetError, SetupError
 from ratchet.evaluation.launch import bundle
-from ratchet.evaluation.launch.connection import Connection
+from ratchet.evaluation.launch.connection import ANSWER_SECONDS, Connection
 from ratchet.evaluation.remote.calls import Lost, wait_for
 from ratchet.evaluation.remote.proxy import Machine, Payload, Proxy
 from ratchet.evaluation.remote.slot import RemoteSlot
@@ -27,7 +27,7 @@ from ratchet.text import one_line
 STRAGGLER_SECONDS = 10.0  # how long the first slot that is ready waits for the others
 _SUCCESSOR_SECONDS = 30.0  # how long a winner's outputs are waited for, once their worker is lost
 _LONGEST_BACKOFF, _TICK = 300.0, 0.05
-_TRIES = 2  # before an entry counts as failing, since any connection may drop once
+_TRIES = 2  # before an entry counts as failing, since any connection may drop once; a slow failure counts at once
 
 
 class Launcher:
@@ -48,13 +48,15 @@ class Launcher:
     def _keep_alive(self) -> None:
         stop, backoff = self._owner.stop, self._owner.payload.assignment.settings.guards.backoff
         while not stop.is_set():
+            began = time.monotonic()
             try:
                 self._launch()
             except Cancelled:
                 return
             except (RatchetError, Outage, OSError) as error:
                 self._failures += 1
-                if self._failures >= _TRIES or not isinstance(error, Lost):
+                slow = time.monotonic() - began >= ANSWER_SECONDS
+                if self._failures >= _TRIES or slow or not isinstance(error, Lost):
                     self.error = error if isinstance(error, RatchetError | Outage) else Lost(str(error))
                 self._show("starting", str(error))
                 stop.wait(min(backoff * 2 ** min(self._failures - 1, 30), _LONGEST_BACKOFF))
