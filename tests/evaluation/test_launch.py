@@ -86,6 +86,12 @@ def test_what_is_wrong_with_each_entry_is_said(lab, tmp_path):
     assert [words in line for line, words in zip(said, entries.values(), strict=True)] == [True] * 5, said
 
 
+def test_connections_that_drop_at_the_start_are_waited_out(lab):
+    lab.configure(evaluate={"launch": "echo Connection to gpu1 closed by remote host. >&2; false"})
+    with pytest.raises(Outage, match="closed by remote host"):
+        Rig(lab)
+
+
 def test_a_host_that_never_answers_is_given_up(lab, monkeypatch):
     monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.5)
     sleep, sleeping = sleeper()

@@ -11,7 +11,16 @@ from pathlib import Path
 from ratchet.evaluation.launch.bundle import NEEDS
 
 FOLDER = Path(__file__).parents[2] / ".cache" / "hosts"
-PACKAGES = ("openssh-server", "openssh-client", "slurmctld", "slurmd", "slurm-client", "munge", "python3-venv", "iproute2")
+PACKAGES = (
+    "openssh-server",
+    "openssh-client",
+    "slurmctld",
+    "slurmd",
+    "slurm-client",
+    "munge",
+    "python3-venv",
+    "iproute2",
+)
 
 
 def main():
@@ -21,7 +30,13 @@ def main():
     shutil.rmtree(FOLDER, ignore_errors=True)
     (FOLDER / "debs/partial").mkdir(parents=True)
     subprocess.run(["apt-get", "update", "-qq"], check=True)
-    only = ("--download-only", "--no-install-recommends", "--no-upgrade", "-o", f"Dir::Cache::archives={FOLDER}/debs")
+    only = (
+        "--download-only",
+        "--no-install-recommends",
+        "--no-upgrade",
+        "-o",
+        f"Dir::Cache::archives={FOLDER}/debs",
+    )
     subprocess.run(["apt-get", "install", "-y", "-qq", *only, *PACKAGES], check=True)
     (FOLDER / "root/usr").mkdir(parents=True)
     for package in FOLDER.glob("debs/*.deb"):

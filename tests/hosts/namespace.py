@@ -17,7 +17,17 @@ from tests.hosts.install import FOLDER
 
 HOST = "node1"
 _OUTER = "RATCHET_TEST_OUTER_NETWORK"
-_UNSHARE = ("unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc")
+_UNSHARE = (
+    "unshare",
+    "--net",
+    "--mount",
+    "--uts",
+    "--ipc",
+    "--pid",
+    "--fork",
+    "--kill-child",
+    "--mount-proc",
+)
 _FURNISH = f"""
 set -e
 mount -t tmpfs -o mode=755 tmpfs /run; mkdir /run/etc /run/work /run/sshd /run/home /run/munge
@@ -46,7 +56,9 @@ def main():
     if os.geteuid() or not shutil.which("unshare"):
         return "These trials need root on Debian or Ubuntu."
     env = {name: text for name, text in os.environ.items() if not name.upper().endswith("_PROXY")}
-    env = {name: text for name, text in env.items() if not name.startswith(("XDG_", "SSH_", "SLURM_", "PIP_"))}
+    env = {
+        name: text for name, text in env.items() if not name.startswith(("XDG_", "SSH_", "SLURM_", "PIP_"))
+    }
     env |= {_OUTER: _network(), "HOME": "/run/home", "PATH": f"{env['PATH']}:/usr/sbin"}
     return subprocess.run([*_UNSHARE, "sh", "-c", _FURNISH, FOLDER, *sys.argv[1:]], env=env).returncode
 

@@ -8,7 +8,7 @@ import pytest
 from ratchet.store.tables import Event, Measurement
 from tests.evaluation.rig import sleeper
 from tests.hosts import servers
-from tests.hosts.demo import assert_verified_keep, demo
+from tests.hosts.demo import demo, finish_with_verified_keep
 from tests.hosts.servers import jobs
 from tests.lab import wait
 
@@ -23,16 +23,15 @@ def slurm():
 
 def test_the_demo_outlasts_a_time_limit_and_a_scancel(tmp_path):
     with contextlib.closing(demo(tmp_path, "srun --gres=gpu:1 --time=1")) as lab:
-        daemon = lab.start("run", "--agent", "tuner", "--experiments", 30)
-        wait(lambda: len(lab.log()) > 3, 300)
+        daemon = lab.start("run")
+        wait(lambda: len(lab.log()) > 1, 300)
         servers.output("scancel", *wait(lambda: jobs("running")))
-        assert daemon.wait(900) == 0, daemon.output.read_text()
-        print(daemon.output.read_text())
-        assert_verified_keep(lab)
-        ends = servers.output("squeue", "-h", "-o", "%T", "--states=all").split()
-        assert {"CANCELLED", "TIMEOUT"} <= set(ends) or "TIME LIMIT" in daemon.output.read_text()
-        assert lab.rows(Event, Event.kind == "outage")
-        assert [row.failure for row in lab.rows(Measurement) if row.crashed and "exited with 1:" not in row.failure] == []
+        wait(lambda: jobs("timeout"), 300)
+        finish_with_verified_keep(lab, daemon)
+        assert jobs("cancelled") and lab.rows(Event, Event.kind == "outage")
+        # The tuner's own changes may crash, with Python's exit code 1.
+        crashes = [row.failure for row in lab.rows(Measurement) if row.crashed]
+        assert [failure for failure in crashes if "exited with 1:" not in failure] == []
     wait(lambda: not jobs())
 
 

@@ -10,7 +10,7 @@ import pytest
 from ratchet.store.tables import Event
 from tests.evaluation.rig import Rig
 from tests.hosts import servers
-from tests.hosts.demo import assert_verified_keep, demo
+from tests.hosts.demo import demo, finish_with_verified_keep
 from tests.hosts.servers import Line, User
 from tests.lab import MODEL, wait
 
@@ -26,10 +26,7 @@ def sshd():
 def test_the_demo_runs_to_a_verified_keep_for_a_user_who_has_nothing(tmp_path):
     user = User()
     with contextlib.closing(demo(tmp_path, user.ssh())) as lab:
-        daemon = lab.start("run", "--agent", "tuner", "--experiments", 20)
-        assert daemon.wait(900) == 0, daemon.output.read_text()
-        print(daemon.output.read_text())
-        assert_verified_keep(lab)
+        finish_with_verified_keep(lab, lab.start("run"))
     wait(lambda: not user.processes())
 
 
@@ -38,7 +35,9 @@ def test_a_login_script_may_print_and_links_are_found_under_the_home(lab):
     (user.home / ".bashrc").write_text("echo Welcome; printf 'no line end'; echo a warning >&2\n")
     (user.home / "repo/data").mkdir(parents=True)
     (user.home / "repo/data/file").write_text("theirs\n")
-    lab.configure(link=["data"], evaluate={"launch": [f"{user.ssh()} CUDA_VISIBLE_DEVICES={n}" for n in (0, 1)]})
+    lab.configure(
+        link=["data"], evaluate={"launch": [f"{user.ssh()} CUDA_VISIBLE_DEVICES={n}" for n in (0, 1)]}
+    )
     with contextlib.closing(Rig(lab)) as rig:
         wait(lambda: all(slot.ready for slot in rig.slots), 300)
         said = [rig.said("cat data/file; echo $CUDA_VISIBLE_DEVICES; id -un", slot=slot) for slot in (0, 1)]
@@ -103,6 +102,10 @@ def test_twenty_cuts_and_five_kills_lose_nothing_and_leave_nothing(lab):
     keeps = [row for row in ended if row["outcome"] == "kept"]
     assert lab.branch() == [row["commit"] for row in keeps]
     assert f"A={100 - keeps[-1]['id']}" in lab.git("show", f"{lab.status()['branch']}:{MODEL}")
-    assert [float(path.read_text()) for path in lab.root.glob("runs/*/outputs/*/loss")] == [keeps[-1]["value"]]
+    assert [float(path.read_text()) for path in lab.root.glob("runs/*/outputs/*/loss")] == [
+        keeps[-1]["value"]
+    ]
     outages = len(lab.rows(Event, Event.kind == "outage"))
-    print(f"{len(ended)} experiments, {outages} retries; a killed daemon's processes lasted {longest:.1f} s at most")
+    print(
+        f"{len(ended)} experiments, {outages} retries; a killed daemon's processes lasted {longest:.1f} s at most"
+    )

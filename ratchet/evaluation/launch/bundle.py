@@ -1,4 +1,4 @@
-"""Packs what a host needs to run the worker: the shell line that starts it, and this very ratchet's source."""
+"""Packs what a host needs to run the worker: the shell script that starts it, and this very ratchet's source."""
 
 import base64
 import functools
@@ -10,6 +10,8 @@ import zipfile
 import zlib
 from pathlib import Path
 
+from ratchet.evaluation.launch import serve
+
 # The least version of each package that the worker imports. Steps may expect NumPy of $RATCHET_PYTHON.
 NEEDS = {"numpy": "1", "pathspec": "1.0", "psutil": "5.9", "pydantic": "2.10"}
 _PACKAGE = Path(__file__).parents[2]
@@ -19,13 +21,16 @@ _TERMINAL = "it gives the worker a terminal. Leave out -t or --pty"
 
 
 @functools.cache
-def first_line() -> bytes:
-    """Return the line that makes a host's `sh` run serve.py. Nothing may follow until that has answered."""
+def opening_script() -> bytes:
+    """Return the script that makes a host's `sh` run serve.py. Nothing may follow until that has answered."""
     packed = base64.b64encode(zlib.compress(Path(__file__).with_name("serve.py").read_bytes())).decode()
     program = shlex.quote(f'import base64, zlib; exec(zlib.decompress(base64.b64decode("{packed}")))')
     recent = shlex.quote("import sys; sys.exit(sys.version_info < (3, 11))")
+    refusal = (
+        serve.encode(-serve.HELLO, _TERMINAL.encode()).decode().strip()
+    )  # a terminal echoes all the rest
     return (
-        f"test -t 0 && echo {shlex.quote(_TERMINAL)} >&2 && exit 1\n"
+        f"test -t 0 && printf '\\n%s\\n' '{refusal}' && exit 1\n"
         f"for python in {_PYTHONS}; do cd / && $python -SE -c {recent} </dev/null 2>/dev/null "
         f"&& exec $python -E -c {program}; done; echo {shlex.quote(_NO_PYTHON)} >&2; exit 1\n"
     ).encode()

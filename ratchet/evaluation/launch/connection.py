@@ -48,7 +48,7 @@ class Connection:
         self._lock, self._numbers = threading.Lock(), itertools.count(serve.FIRST_REQUEST)
         self._waiting: dict[int, Future[bytes]] = {}
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._outbox.put(bundle.first_line())
+        self._outbox.put(bundle.opening_script())
         self._closing = threading.Event()
         theirs, self._lifeline = os.pipe()
         try:
@@ -155,6 +155,9 @@ class Connection:
                 self.worker.set_result(None)
             else:
                 self.host.set_result(hello["host"])
+        elif number == -serve.HELLO:
+            self._said.clear()
+            raise Lost(data.decode())
         elif future := self._waiting.pop(abs(number), None):
             if number > 0:
                 future.set_result(data)

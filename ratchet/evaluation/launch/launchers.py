@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import socket
 import threading
 import time
@@ -27,7 +28,12 @@ from ratchet.text import one_line
 STRAGGLER_SECONDS = 10.0  # how long the first slot that is ready waits for the others
 _SUCCESSOR_SECONDS = 30.0  # how long a winner's outputs are waited for, once their worker is lost
 _LONGEST_BACKOFF, _TICK = 300.0, 0.05
-_TRIES = 2  # before an entry counts as failing, since any connection may drop once; a slow failure counts at once
+_TRIES = (
+    2  # before an entry counts as failing, since any connection may drop once; a slow failure counts at once
+)
+_DROPPED = re.compile(
+    r"closed by|Connection reset|Broken pipe|CANCELLED|has been revoked"
+)  # by ssh and Slurm
 
 
 class Launcher:
@@ -133,7 +139,10 @@ class Launchers:
         return socket.gethostname() in self.opening
 
     def open(self, folder: Path, cancel: Cancel) -> list[RemoteSlot]:
-        """Launch every entry, and return the slots once one is ready. Raises an error if all entries fail."""
+        """Launch every entry, and return the slots once one is ready.
+
+        If all entries fail, it raises SetupError, or Outage if one was only cut off or its `setup` asks to wait.
+        """
         self.publish()
         for launcher in self._all:
             launcher.thread.start()
@@ -200,7 +209,7 @@ class Launchers:
                     f"Slot {state.number} (`{state.entry}`) cannot be launched: {str(error).rstrip('.')}."
                     for state, error in zip(self.states, errors, strict=True)
                 )
-                may_pass = any(isinstance(error, Outage) and not isinstance(error, Lost) for error in errors)
+                may_pass = _DROPPED.search(said) or any(type(error) is Outage for error in errors)
                 raise Outage(said) if may_pass else SetupError(said)
             cancel.sleep(_TICK)
         return first
