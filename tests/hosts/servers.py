@@ -111,7 +111,7 @@ class Line:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, *, silently):
-        """Cuts the oldest connection. If `silently`, only the client learns of it, as when a laptop changes networks."""
+        """Cuts the oldest connection. If `silently`, only the client learns of it, as on a change of networks."""
         client, server = self.open.pop(0)
         self._abandoned += [server] * silently
         for end in (client,) if silently else (client, server):

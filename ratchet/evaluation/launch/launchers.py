@@ -26,7 +26,7 @@ from ratchet.sandbox.variables import is_withheld
 from ratchet.text import one_line
 
 STRAGGLER_SECONDS = 10.0  # how long the first slot that is ready waits for the others
-_SUCCESSOR_SECONDS = 30.0  # how long a winner's outputs are waited for, once their worker is lost
+_SUCCESSOR_SECONDS = 90.0  # how long a winner's outputs are waited for, once their worker is lost
 _LONGEST_BACKOFF, _TICK = 300.0, 0.05
 _TRIES = (
     2  # before an entry counts as failing, since any connection may drop once; a slow failure counts at once
@@ -143,6 +143,7 @@ class Launchers:
 
         If all entries fail, it raises SetupError, or Outage if one was only cut off or its `setup` asks to wait.
         """
+        self._run_ends = cancel
         self.publish()
         for launcher in self._all:
             launcher.thread.start()
@@ -187,7 +188,7 @@ class Launchers:
     def successor(self, lost: Proxy) -> Proxy | None:
         deadline = time.monotonic() + _SUCCESSOR_SECONDS
         launcher = self._all[lost.number - 1]
-        while lost.lost and time.monotonic() < deadline and not self.stop.wait(_TICK):
+        while lost.lost and time.monotonic() < deadline and not self._run_ends.wait(_TICK):
             if worker := launcher.worker:
                 return worker if worker.machine.host == lost.machine.host else None
         return None
