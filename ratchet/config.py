@@ -40,6 +40,13 @@ def names_time(name: str) -> bool:
     return bool(_TIMING.search(name.lower()))
 
 
+def names_memory(name: str) -> bool:
+    """Return whether a number's name suggests an amount of memory."""
+    return bool(
+        re.search(r"(^|[\W_])(mem|memory|(max)?rss|heap|v?ram|allocs?|allocations)($|[\W_])", name.lower())
+    )
+
+
 def meets_limit(value: float, limit: str) -> bool:
     """Return whether a value meets a limit such as "<= 330"."""
     match = _LIMIT.fullmatch(limit)
@@ -218,6 +225,24 @@ class Evaluate(Section):
         return self
 
 
+def _check_function(text: str) -> str:
+    module, _, function = text.partition(":")
+    if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
+        raise ValueError(
+            f'{text!r} does not name a function; write the module and the function as in "sqlparse:format"'
+        )
+    return text
+
+
+class BehaviourSettings(Section):
+    """Holds `[behaviour]`: how a candidate is shown to do what the base does."""
+
+    same: bool | None = None  # None leaves it to the metric
+    observe: Text | None = None
+    calls: Annotated[list[Annotated[str, AfterValidator(_check_function)]], BeforeValidator(_as_list)] = []
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-9
+
+
 class Sandbox(Section):
     """Holds `[sandbox]`: how the evaluation's commands are confined."""
 
@@ -324,6 +349,7 @@ class Settings(Section):
     notify: Text | None = None
     metric: Metric
     evaluate: Evaluate
+    behaviour: BehaviourSettings = BehaviourSettings()
     sandbox: Sandbox = Sandbox()
     agent: AgentSettings = AgentSettings()
     team: TeamSettings = TeamSettings()
@@ -357,6 +383,20 @@ class Settings(Section):
         """Return whether the metric is a time or a speed, by its name or because `pairing` names a way to time it."""
         named = self.evaluate.pairing in ("together", "in-turn") and not self.metric.examples
         return self.metric.looks_like_time or named
+
+    @property
+    def compares_run(self) -> bool:
+        """Return whether what `run` prints and writes must agree with the base's."""
+        if self.behaviour.same is not None:
+            return self.behaviour.same
+        return (self.is_timed or names_memory(self.metric.name)) and not (
+            self.evaluate.score or self.metric.examples
+        )
+
+    @property
+    def compares_behaviour(self) -> bool:
+        wanted = self.behaviour
+        return self.compares_run or (wanted.same is None and bool(wanted.observe or wanted.calls))
 
     def lookahead(self, slots: int) -> int:
         """Return how many proposals may be made ahead of the slots. By default, none beside a timing metric."""

@@ -32,6 +32,10 @@ _GOALS = click.Choice(("minimize", "maximize"))
     "--metric", metavar="NAME", help="The number that it prints, or wall_seconds or peak_memory_mb."
 )
 @click.option("--goal", type=_GOALS, help="Which way is better.")
+@click.option(
+    "--task", metavar="TEXT", help="A goal in words. An agent writes the benchmark and the observer."
+)
+@click.option("--agent-command", metavar="COMMAND", help="With --task: the agent, as in `agent.command`.")
 @click.option("--no-rehearsal", is_flag=True, help="Write the settings without running the command once.")
 @click.option(
     "--seed-patch", is_flag=True, help="Only print a patch that makes the code honour RATCHET_SEED."
@@ -47,13 +51,17 @@ def init(
     seed_patch: bool,
     no_rehearsal: bool,
     skill: bool,
+    task: str | None,
+    agent_command: str | None,
     **answers: Any,
 ) -> None:
     """Set up an existing repository, or make a new one from an example."""
     from ratchet.setup import adopt, examples
     from ratchet.setup.skill import write_skill
 
-    if example and (seed_patch or skill or any(answers.values())):
+    if (task is not None or agent_command) and not (task or "").strip():
+        raise click.UsageError('Say what is to be improved, as in --task "make the parser faster".')
+    if example and (seed_patch or skill or task or any(answers.values())):
         raise click.UsageError("An example brings its own settings, so --example takes no other option.")
     if example:
         examples.create(example, (folder or Path()).absolute())
@@ -66,12 +74,14 @@ def init(
         raise click.UsageError("--seed-patch only prints a patch, so run `ratchet init --skill` by itself.")
     if skill:
         click.echo("\n".join(write_skill(project)))
-        if not any(answers.values()):
+        if not task and not any(answers.values()):
             return None
     if seed_patch:
         return click.echo(adopt.patch_for(project), nl=False)
     here, ask = (folder or Path()).resolve(), _ask if _at_terminal() else None
-    _describe(adopt.adopt(project, adopt.Request(here, answers, not no_rehearsal, ask, _say)))
+    _describe(
+        adopt.adopt(project, adopt.Request(here, answers, not no_rehearsal, ask, _say, task, agent_command))
+    )
     return _next(folder, "ratchet doctor", "ratchet run --for 8h", config=project.config)
 
 

@@ -12,6 +12,16 @@ from ratchet.repo.files import FOLDER, Entry, Listing, walk
 
 SMALL_BYTES, SMALL_FILES = 4 * 2**20, 200  # of one experiment's small files, together
 _CHECKPOINT = re.compile(r"\.(ckpt|pth?|safetensors|bin|pkl|joblib|npz|h5|keras|onnx|gguf|msgpack)$")
+PRODUCT = re.compile(r"\.(o|a|so(\.\d+)*|dylib|pyd|node|rlib|rmeta|class|jar|wasm)$")  # of a compiler
+_LITTER = re.compile(
+    r"(^|/)(\.[^/]*|__pycache__|node_modules|target|build|CMakeFiles|[^/]*\.egg-info)(/|$)"
+    r"|\.(py[co]|lock|nb[ci]|tmp)$|(^|/)(package-lock\.json|go\.sum)$"
+)
+
+
+def is_litter(path: str) -> bool:
+    """Check whether a build or a tool made the file for its own use."""
+    return bool(_LITTER.search(path) or PRODUCT.search(path))
 
 
 def with_folders(files: Listing, patterns: Sequence[str]) -> Listing:

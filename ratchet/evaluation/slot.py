@@ -8,6 +8,7 @@ from typing import Protocol
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.errors import Outage
+from ratchet.evaluation.probes import Output, Probe
 from ratchet.records import Curves, Examples, Failure, Usage
 from ratchet.repo.files import Listing
 from ratchet.sandbox import Level
@@ -33,6 +34,7 @@ class Job:
     prints_cpu: bool | None = None
     profile: bool = False  # whether to run `evaluate.profile`, whose output is then the whole log
     units: Mapping[str, str] = field(default_factory=dict)  # by name, the units that the limits are in
+    probe: Probe | None = None  # a command to run after `build`, for `Result.output`
     # For `run` alone: the files and the command in which hard-coded seeds have this job's values.
     seeded_files: Mapping[str, bytes] = field(default_factory=dict)
     seeded_run: str = ""
@@ -63,6 +65,7 @@ class Result:
     prints_cpu: bool = False  # the steps print `cpu_seconds`, so ratchet does not measure it
     examples: Examples | None = None  # with `metric.examples`. `value` is then the mean of those shown
     withheld_log: str = ""  # with it, what `run` and `score` printed, which `log` lacks
+    output: Output | None = None  # of the job's probe, unless `build` failed
 
 
 class Slot(Protocol):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from ratchet.errors import Outage
 from ratchet.evaluation.builds import BuildCache
 from ratchet.evaluation.host import RETRY_LATER, PreparedHost
 from ratchet.evaluation.outputs import with_folders
+from ratchet.evaluation.probes import Capture, Output, Probe
 from ratchet.evaluation.sandboxed_copy import Process, SandboxedCopy, user_paths
 from ratchet.evaluation.slot import Job, Result
 from ratchet.evaluation.withheld import NOTICE, place_of_failure
@@ -77,6 +78,7 @@ class Evaluation:
         self._curves: CurveReader | None = None  # once `run` has begun
         self._withheld: CappedLog | None = None  # takes the log's place then, if examples are set aside
         self._examples: Examples | None = None
+        self._output: Output | None = None  # of a probe
 
     def run_steps(self) -> Result:
         """Returns the measurement or the candidate's failure. Raises Outage for any other failure."""
@@ -112,6 +114,7 @@ class Evaluation:
             prints_cpu=self._prints_cpu,
             examples=self._examples,
             withheld_log=self._withheld.text() if self._withheld else "",
+            output=self._output,
         )
 
     def _evaluate(self) -> Reading | None:
@@ -121,7 +124,18 @@ class Evaluation:
         if self._job.profile and self._steps.profile:
             self._log = CappedLog(None, PROFILE_LIMIT)
             self._candidate_step("`profile`", self._steps.profile, files)
+        if self._job.probe:
+            self._probe(self._job.probe, files)
         return self._measure(files) if self._job.measure else None
+
+    def _probe(self, probe: Probe, files: Listing) -> None:
+        """Runs a command as `run` is run, and takes its output. Its failure is part of that."""
+        slot = self._slot
+        files = {path: entry for path, entry in files.items() if path != self._metric.file}
+        slot.candidate.reset_to(with_folders(files, self._steps.outputs))
+        capture = Capture(probe, empty(slot.out))
+        finished, _ = self._step("the comparison", probe.command, slot.candidate, Outcome.REJECTED, capture)
+        self._output = capture.output(finished, slot.candidate)
 
     def _build(self) -> Listing:
         """Builds the tree unless that is cached, and returns its files with what the build made."""
@@ -256,7 +270,12 @@ class Evaluation:
         )
 
     def _step(
-        self, name: str, command: str, sandboxed: SandboxedCopy, outcome: Outcome
+        self,
+        name: str,
+        command: str,
+        sandboxed: SandboxedCopy,
+        outcome: Outcome,
+        capture: Capture | None = None,
     ) -> tuple[Finished, MetricReader]:
         job, sandbox, reader = self._job, self._job.settings.sandbox, self._new_reader()
 
@@ -285,10 +304,12 @@ class Evaluation:
             watch=job.watch and name == _RUN,
             shared=shared,
         )
+        process = capture.attached(process) if capture else process
         finished = sandboxed.run(process, self._cancel, keep_tmp=sandboxed is self._slot.candidate)
         self._seconds += finished.wall_seconds
         self.usd += _cost(reader)
-        self._raise_if_failed(finished, name, outcome, timeout)
+        with suppress(_CandidateFailed) if capture else nullcontext():
+            self._raise_if_failed(finished, name, outcome, timeout)
         return finished, reader
 
     def _raise_if_failed(self, finished: Finished, name: str, outcome: Outcome, timeout: float) -> None:

@@ -14,7 +14,7 @@ from ratchet.proof.bench import Benches, HeadChanged, SlotMoved
 from ratchet.proof.pairs import CandidateFailed
 from ratchet.proof.promotion import Promoter, Proven
 from ratchet.proof.prover import Comparison, Prover
-from ratchet.records import Route
+from ratchet.records import Failure, Route
 from ratchet.repo.files import remove
 from ratchet.search.head import Head, Promising
 from ratchet.services.activity import Activity
@@ -102,6 +102,9 @@ class Trials:
         if not isinstance(candidate := self.committer.rebase(activity, draft, parent), Candidate):
             return candidate
         prover = Prover(self.benches.on(slot, activity), settings)
+        behaviour, version = self.benches.behaviour, candidate.version
+        if not row.undoes and (differs := behaviour.on_known_inputs(activity, slot, version)):
+            return self._differs(activity, slot, candidate, differs)
         try:
             result = self._compare(prover, candidate, again)
             if not row.undoes and result.verdict is not Verdict.DISCARDED:
@@ -111,11 +114,25 @@ class Trials:
         if settings.metric.examples:
             before, after = result.comparison.pairs.made[-1]
             self.evaluator.report_examples(activity, row.id, after, before)
+        if not row.undoes and result.verdict in (Verdict.WON, Verdict.PROMISING):
+            if isinstance(agrees := behaviour.of_would_be_keep(activity, slot, parent, version), Failure):
+                return self._differs(activity, slot, candidate, agrees)
+            result = replace(result, evidence=result.evidence + agrees)
         if settings.metric.combine:
             self.journal.update(row.id, members=result.comparison.members)
         if result.verdict is Verdict.WON:
             self.evaluator.save_outputs(activity, slot, row.id)
         return result
+
+    def _differs(self, activity: Activity, slot: Slot, candidate: Candidate, failure: Failure) -> Failed:
+        """Reject a candidate for its behaviour, unless a promising change below it is the cause."""
+        ids = [] if self.branch.has(candidate.parent) else self.head.ids
+        if self.benches.drop_first_differing(slot, activity, ids, failure.reason):
+            raise HeadChanged
+        activity.retry(
+            lambda: self.journal.folder.write_log(activity.experiment, failure.log or failure.reason)
+        )
+        return Failed(failure, candidate)
 
     def _parent_for(self, candidate: Candidate) -> Version:
         """Return the head, or the best for a simplification that fits it, since that is never merely promising."""

@@ -5,6 +5,7 @@ blamed only if the one below it works.
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ratchet.errors import Outage
@@ -12,11 +13,12 @@ from ratchet.evaluation.slot import Slot
 from ratchet.judge import Level, Noise, Sample
 from ratchet.proof.holdout import HoldoutPairs
 from ratchet.proof.pairs import CandidateFailed, Pairs
-from ratchet.proof.proofs import drop_first_failing
+from ratchet.proof.proofs import drop_first_failing, first_with
 from ratchet.proof.timing import TimedPairs
 from ratchet.records import Failure, Outcome, Purpose
 from ratchet.search.head import Head
 from ratchet.services.activity import Activity
+from ratchet.services.behaviour import Behaviour
 from ratchet.services.branch import Branch, Version
 from ratchet.services.evaluator import BrokenPair, Evaluator, MeasuredPair, new_seed
 from ratchet.services.journal import Journal
@@ -46,9 +48,21 @@ class Benches:
     head: Head
     store: Store
     journal: Journal
+    behaviour: Behaviour
 
     def on(self, slot: Slot, activity: Activity, purpose: Purpose = Purpose.CANDIDATE) -> "SlotBench":
         return SlotBench(self, slot, activity, purpose)
+
+    def drop_first_differing(self, slot: Slot, activity: Activity, ids: Sequence[int], why: str) -> bool:
+        """If these promising changes differ from the base on a known input, drop the first that does so."""
+
+        def differs(some: Sequence[int]) -> bool:
+            return bool(self.behaviour.on_known_inputs(activity, slot, self.head.with_only(some)))
+
+        if not ids or not differs(ids):
+            return False
+        self.head.drop([first_with(ids, differs)], why)
+        return True
 
 
 class SlotBench:

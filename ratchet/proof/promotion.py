@@ -15,7 +15,7 @@ from ratchet.proof.bench import Benches, SlotMoved
 from ratchet.proof.proofs import Group, Proofs
 from ratchet.proof.prover import PROOF_PAIRS, Comparison, Prover
 from ratchet.proof.schedule import pairs_to_hold_back
-from ratchet.records import Purpose
+from ratchet.records import Failure, Purpose
 from ratchet.repo.files import remove
 from ratchet.search.commits import Commits
 from ratchet.search.head import Head
@@ -145,6 +145,11 @@ class ProofRunner:
         """Keep a group. Its proven gain is shared out by what each change showed alone, so the values form steps."""
         if not all(map(self.journal.is_open, group)):
             return
+        agrees = self.benches.behaviour.of_would_be_keep(activity, slot, best, version)
+        if isinstance(agrees, Failure):
+            if not self.benches.drop_first_differing(slot, activity, group, agrees.reason):
+                self.head.drop(group, agrees.reason)
+            return
         whole, rows, proven = found.gain, [self.journal.row(id) for id in group], []
         total, direction = sum(row.gain or 0.0 for row in rows), sign(self.settings.value.metric.goal)
         shares = [(row.gain or 0.0) / total for row in rows]
@@ -162,7 +167,7 @@ class ProofRunner:
                 "seeds": row.seeds if others else [*whole.seeds],
                 "proven_with": others,
             }
-            proven.append(Proven(row.id, evidence, fields))
+            proven.append(Proven(row.id, evidence + agrees, fields))
         self.evaluator.save_outputs(activity, slot, group[-1])
         if not self.promoter.keep(activity, proven, best, version):
             remove(self.journal.folder.outputs(group[-1]))

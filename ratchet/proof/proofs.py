@@ -81,7 +81,7 @@ class Proofs:
         elif found.proven and not over:
             keep(group, best, version, found)
         elif found.overfit:
-            first = _first(group, lambda ids: prover.proof(best, head.with_only(ids)).overfit)
+            first = first_with(group, lambda ids: prover.proof(best, head.with_only(ids)).overfit)
             head.drop([first], f"with it, {found.remark}")
         elif not found.promising and (
             set(group) >= waiting & set(head.ids) or is_cheap(prover.bench.free_pairs)
@@ -101,7 +101,7 @@ class Proofs:
         if not earlier or works(group) or not works(joined(group, earlier)):
             return group
         while True:
-            needed = _first(earlier, lambda some: works(joined(group, some)))  # noqa: B023
+            needed = first_with(earlier, lambda some: works(joined(group, some)))  # noqa: B023
             group, earlier = joined(group, [needed]), earlier[: earlier.index(needed)]
             if not earlier or works(group):
                 return group
@@ -118,7 +118,8 @@ class Proofs:
 
         limit = prover.settings.metric.worst_loss
         head.drop(
-            [_first(group, over_limit)], f"with it, {member} is not shown to stay within worst_loss = {limit}"
+            [first_with(group, over_limit)],
+            f"with it, {member} is not shown to stay within worst_loss = {limit}",
         )
 
 
@@ -127,12 +128,12 @@ def drop_first_failing(head: Head, bench: Bench, group: Sequence[int], seed: int
     group = [id for id in group if id in head.ids]
     if not group or not (failure := bench.failure_of(head.with_only(group), seed)):
         return False
-    culprit = _first(group, lambda ids: bool(bench.failure_of(head.with_only(ids), seed)))
+    culprit = first_with(group, lambda ids: bool(bench.failure_of(head.with_only(ids), seed)))
     head.drop([culprit], f"it fails{'' if seed is None else f' on seed {seed}'}: {failure.reason}")
     return True
 
 
-def _first(ids: Sequence[int], holds: Callable[[Sequence[int]], bool]) -> int:
+def first_with(ids: Sequence[int], holds: Callable[[Sequence[int]], bool]) -> int:
     """Return the last of the fewest leading ids for which something holds. It is known to hold for all together."""
     return ids[bisect_left(range(len(ids) - 1), True, key=lambda at: holds(ids[: at + 1]))]
 

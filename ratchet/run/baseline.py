@@ -42,6 +42,7 @@ def measure_baseline(runtime: Runtime, worked: Callable[[], None]) -> None:
 
     journal.update(0, outcome=Outcome.RUNNING, reason="")
     first, *_ = measure_once_on_each_slot(runtime, now)
+    learn_behaviour(runtime)
     worked()
     _on_each_slot(runtime, now, "measuring the baseline", repeat)
     with runtime.activities.start(0, now, background=True) as activity:
@@ -88,6 +89,12 @@ def measure_best_again(runtime: Runtime) -> None:
         runtime.evaluator.measure_best(activity, slot, runtime.branch.best, Purpose.RECHECK)
 
     _on_each_slot(runtime, runtime.control.stop, "measuring the best again", measure)
+
+
+def learn_behaviour(runtime: Runtime) -> None:
+    """Find out what candidates can be held to. Raises SetupError if `[behaviour]` cannot work."""
+    with runtime.activities.start(0, runtime.control.stop, background=True) as activity:
+        runtime.behaviour.learn(activity, runtime.scheduler.slots[0])
 
 
 def calibrate_pairs(runtime: Runtime) -> None:

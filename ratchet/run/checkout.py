@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from ratchet.config import Settings
 from ratchet.evaluation import outputs
+from ratchet.evaluation.outputs import PRODUCT
 from ratchet.project import SKILLS, Project
 from ratchet.repo.files import below
 from ratchet.repo.git import Repository
 from ratchet.repo.scope import Scope, inside
-from ratchet.run import compiled
 from ratchet.store.rows import ExperimentRow, RunRow
 from ratchet.text import some
 
@@ -23,7 +23,7 @@ def left_out(project: Project, settings: Settings, repository: Repository, base:
     if edited := [path for state, path in found if state != "!!"]:
         yield f"Uncommitted changes are not part of the run: {some(edited)}."
     ignored = [p for state, p in found if state == "!!" and scope.may_edit(f"{p}x" if p.endswith("/") else p)]
-    binaries = [path for path in ignored if compiled.PRODUCT.search(path)]
+    binaries = [path for path in ignored if PRODUCT.search(path)]
     lacking = "Ignored files under `editable` are not in the copies"
     made = (*binaries, *settings.evaluate.cache)
     if others := [path for path in ignored if not below(path, made) and ".egg-info" not in path]:

@@ -1,11 +1,10 @@
-"""Recognises compiled code by name: its sources, its products, and the commands that make one from the other."""
+"""Recognises compiled code by name: its sources, and the commands that compile them."""
 
 import re
 
 SOURCE = re.compile(
     r"\.(c|h|cc|cpp|cxx|hh|hpp|cu|cuh|rs|go|zig|pyx|pxd|f|f90|java|kt|scala|swift|hs|ml)$", re.IGNORECASE
 )
-PRODUCT = re.compile(r"\.(o|a|so(\.\d+)*|dylib|pyd|node|rlib|rmeta|class|jar|wasm)$")
 # These compile every time. Cargo and make do so only when `build` has not done it for them.
 COMPILER = r"(?:cc|c\+\+|gcc|g\+\+|clang|clang\+\+|nvcc|rustc|javac|gfortran)(?:-\d+)?"
 _ALWAYS = rf"{COMPILER}|go (?:build|run)|zig (?:run|build-exe)"

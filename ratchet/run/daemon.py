@@ -173,6 +173,8 @@ class Daemon:
         self._journal.update_run(sandbox=runtime.pool.value.level)
         if self._has_baseline():
             runtime.branch.move_git_branch()
+            if not runtime.budget.why_spent():
+                baseline.learn_behaviour(runtime)
             self._started()
             self._ready = True
             if not runtime.budget.why_spent():

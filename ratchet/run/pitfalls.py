@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ratchet.config import CPU_SECONDS, OWN_METRICS, Settings
-from ratchet.evaluation.outputs import spec
+from ratchet.evaluation.outputs import PRODUCT, spec
 from ratchet.repo.files import below
 from ratchet.repo.scope import inside
 from ratchet.run import compiled, written
@@ -68,9 +68,7 @@ def loose_patterns(patterns: Collection[str], editable: Collection[str]) -> Iter
 def _frozen_binaries(settings: Settings, editable: Collection[str]) -> Iterator[str]:
     sources = sorted(filter(compiled.SOURCE.search, editable))
     folders = {os.path.dirname(path) for path in sources}
-    frozen = [
-        name for name in settings.link if compiled.PRODUCT.search(name) and os.path.dirname(name) in folders
-    ]
+    frozen = [name for name in settings.link if PRODUCT.search(name) and os.path.dirname(name) in folders]
     if frozen:
         yield (
             f"`link` gives every candidate your own {some(frozen)}, so edits to {some(sources)} may have no effect. "

@@ -68,6 +68,7 @@ def _get_ready(runtime: Runtime) -> None:
     else:
         baseline.measure_best_again(runtime)
     runtime.branch.move_git_branch()
+    baseline.learn_behaviour(runtime)
     baseline.calibrate_pairs(runtime)
     weaknesses.note(runtime)
     runtime.journal.show(None, "")

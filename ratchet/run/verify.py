@@ -1,18 +1,18 @@
 """Measures a gain afresh, with values that no decision has seen."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import pairwise
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
-from ratchet.errors import Cancelled, RatchetError, SetupError
+from ratchet.errors import Cancelled, Exhausted, RatchetError, SetupError
 from ratchet.judge.gains import base_by_chain, gain_of, log_gain
 from ratchet.project import Project
 from ratchet.proof.schedule import clear_ones, pairs_to_show
 from ratchet.proof.verification import Claim, Effort, Unverified, VerifyingPairs, verify_pairs
-from ratchet.records import Outcome, Purpose
+from ratchet.records import Holds, Outcome, Purpose
 from ratchet.run.baseline import build_pool
 from ratchet.run.options import changed_keys, stored_settings
 from ratchet.run.repo_lock import lock_repository
@@ -57,7 +57,11 @@ def verify_gain(
         split = _splits(runtime.settings.value)[-1]
         claim, effort = _claim(runtime, [keep]), Effort(_EACH_SECONDS, repeats)
         found.append(
-            store.add(_afresh(runtime, cancel, (before, after), split, claim, effort).changed(each=True))
+            store.add(
+                _afresh(runtime, cancel, (before, after), split, claim, effort, whole=False).changed(
+                    each=True
+                )
+            )
         )
     runtime.journal.warn("verify", None)
     return found
@@ -70,8 +74,13 @@ def _afresh(
     split: str,
     claim: Claim,
     effort: Effort,
+    *,
+    whole: bool = True,
 ) -> VerificationRow:
-    """Measure pairs of two versions, and say whether the claim holds. Raises Unverified."""
+    """Measure pairs of two versions, and say whether the claim holds. Raises Unverified.
+
+    The `whole` gain holds only if the later version also behaves as the base does.
+    """
     (before, after), budget, claim = versions, runtime.budget, replace(claim, split=split)
     effort = replace(
         effort, seconds=0 if budget.evaluation_usd else effort.seconds, seconds_left=budget.seconds_left
@@ -97,7 +106,16 @@ def _afresh(
         blank = VerificationRow(
             run=runtime.journal.run.name, experiment=after.experiment, against=before.experiment, split=split
         )
-        return verify_pairs(pairs, claim, effort, blank)
+        agrees, covers = True, ""
+        if split != "holdout" and whole:
+            with suppress(Exhausted):
+                agrees, covers = runtime.behaviour.of_best(
+                    activity, runtime.scheduler.slots[0], after, budget.seconds_left()
+                )
+        row = verify_pairs(pairs, claim, effort, blank)
+        if not agrees:
+            return row.changed(holds=False, verdict=Holds.NO, summary=f"{covers} {row.summary}")
+        return row.changed(summary=f"{row.summary} {covers}".strip())
 
 
 def _least_pairs(runtime: Runtime) -> dict[str, int]:

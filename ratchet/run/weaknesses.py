@@ -9,6 +9,10 @@ from ratchet.seeds.plan import SHARED, Plan
 from ratchet.text import some
 
 SEED = "RATCHET_SEED"
+NOTHING_TO_COMPARE = (
+    "`run` prints and writes no result that could be compared with the base's, so a candidate could skip the work; "
+    "`behaviour.calls` or `behaviour.observe` can check it."
+)
 
 
 def note(runtime: Runtime) -> None:
@@ -20,7 +24,11 @@ def note(runtime: Runtime) -> None:
         found["self-reported"] = (
             "The metric is self-reported, so a candidate could forge it; a `score` step seals it."
         )
-    elif not settings.evaluate.score:
+    if runtime.behaviour.covers is None and "unchecked" in known:  # it takes a run of the base to tell
+        found["unchecked"] = known["unchecked"]
+    elif runtime.behaviour.covers == [] and settings.compares_behaviour:
+        found["unchecked"] = NOTHING_TO_COMPARE
+    elif sealed and not settings.evaluate.score and not settings.compares_behaviour:
         found["unchecked"] = (
             "Nothing checks what `run` made, so a candidate could skip the work; a `score` step can."
         )

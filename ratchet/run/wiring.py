@@ -33,6 +33,7 @@ from ratchet.search.head import Head
 from ratchet.search.storage import HeadStorage
 from ratchet.services.activity import Activities
 from ratchet.services.alerts import Alerts, StoreRetry
+from ratchet.services.behaviour import Behaviour
 from ratchet.services.branch import Branch
 from ratchet.services.budget import Budget
 from ratchet.services.control import Control
@@ -79,6 +80,7 @@ class Runtime:
     scheduler: Scheduler
     pool: CurrentPool
     evaluator: Evaluator
+    behaviour: Behaviour
     record_path: Path
 
 
@@ -120,6 +122,17 @@ def open_runtime(
         stack.enter_context(closing(pool))
         activities = Activities(journal, settings, control, alerts, mode.on_wait, mode.waits_out_outages)
         head_storage = HeadStorage(store, journal, repository, branch, activities)
+        evaluator = Evaluator(
+            settings,
+            pool,
+            budget,
+            journal,
+            ledger,
+            control,
+            SmallOutputs(folder),
+            Pairing(store, journal, settings),
+            Seeds(settings, pool, journal, branch.base.commit),
+        )
         yield Runtime(
             project=project,
             repository=repository,
@@ -139,17 +152,8 @@ def open_runtime(
             scheduler=scheduler,
             pool=pool,
             record_path=mode.scratch.path / "record" if mode.scratch else project.record,
-            evaluator=Evaluator(
-                settings,
-                pool,
-                budget,
-                journal,
-                ledger,
-                control,
-                SmallOutputs(folder),
-                Pairing(store, journal, settings),
-                Seeds(settings, pool, journal, branch.base.commit),
-            ),
+            evaluator=evaluator,
+            behaviour=Behaviour(settings, evaluator, pool, branch, journal),
         )
 
 
@@ -204,7 +208,7 @@ def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages, Proo
     scheduler, evaluator, commits = runtime.scheduler, runtime.evaluator, Commits(repository)
     submissions = Submissions(store, journal, repository)
     committer = Committer(repository, commits, store, journal, settings, runtime.pool, submissions)
-    benches = Benches(evaluator, ledger, branch, head, store, journal)
+    benches = Benches(evaluator, ledger, branch, head, store, journal, runtime.behaviour)
     promoter = Promoter(head, runtime.head_storage, commits, branch, journal, runtime.notifier)
     stages = Stages(
         Proposer(agents, head, submissions, settings, journal),

@@ -4,26 +4,17 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
+from ratchet.evaluation.outputs import PRODUCT, is_litter
 from ratchet.records import EXECUTABLE
-from ratchet.run import compiled
 
-_LITTER = re.compile(
-    r"(^|/)(\.[^/]*|__pycache__|node_modules|target|build|CMakeFiles|[^/]*\.egg-info)(/|$)"
-    r"|\.(py[co]|lock|nb[ci]|tmp)$|(^|/)(package-lock\.json|go\.sum)$"
-)
 _PLACEHOLDER = re.compile(r"\.git(keep|ignore)|\.keep|README.*")
 # A date, a time or a process id makes the name differ each time, and so may all that follows it. So does a step.
 _VARYING = re.compile(r"\d{4,}.*|\d+")
 
 
-def is_litter(path: str) -> bool:
-    """Check whether a build or a tool made the file for its own use."""
-    return bool(_LITTER.search(path) or compiled.PRODUCT.search(path))
-
-
 def binaries(modes: Mapping[str, int]) -> list[str]:
     """List the files that a compiler seems to have made, given the mode of each."""
-    made = (path for path, mode in modes.items() if compiled.PRODUCT.search(path) or mode == EXECUTABLE)
+    made = (path for path, mode in modes.items() if PRODUCT.search(path) or mode == EXECUTABLE)
     return sorted(path for path in made if not path.endswith((".sh", ".py", ".sample")))
 
 

@@ -1,7 +1,8 @@
 """The straight line of keeps, and the git branch that follows it."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,6 +77,12 @@ class Branch:
             return True
         row = self._store.experiment(self._journal.run.name, version.experiment)
         return row is not None and (row.outcome, row.commit) == (Outcome.KEPT, version.commit.sha)
+
+    def first_keep(self, has_fault: Callable[[Version], bool]) -> int:
+        """Return the first keep that has a fault which the best has, and the base has not."""
+        keeps = self._store.keeps(self._journal.run)
+        at = bisect_left(keeps[:-1], True, key=lambda keep: has_fault(self.load(keep.id, keep.commit)))
+        return keeps[at].id
 
     def peak(self) -> Version:
         """Return the version that simplifications are compared with, so that their small losses cannot add up.

@@ -9,10 +9,12 @@ from pathlib import Path
 
 from ratchet.config import Settings
 from ratchet.errors import Blocked, Outage, SetupError
+from ratchet.evaluation.probes import Probe
 from ratchet.evaluation.slot import MAX_OUTAGE_WAITS, Job, Result, Slot, evaluate_and_pay
 from ratchet.judge import Sample
 from ratchet.judge.allowance import free_pairs
-from ratchet.records import Failure, Outcome, Purpose, Usage, Way
+from ratchet.records import Change, Failure, Outcome, Purpose, Usage, Way
+from ratchet.repo.files import changed
 from ratchet.services.activity import Activity
 from ratchet.services.branch import Version
 from ratchet.services.budget import Budget
@@ -263,6 +265,38 @@ class Evaluator:
                 "`ratchet doctor` helps to find, and run again."
             ) from outage
         return sample, not failures
+
+    def probe(
+        self,
+        activity: Activity,
+        slot: Slot,
+        version: Version,
+        probe: Probe,
+        change: Change = (),
+        settings: Settings | None = None,
+    ) -> Result:
+        """Run a probe on a version, with `change` applied. It is paid for, and is no measurement."""
+        job = self._job(version, "validation", probe.seed)
+        if change:
+            job = replace(job, tree=f"{job.tree}+{hash(change)}", files=changed(job.files, change))
+        job = replace(job, settings=settings or job.settings, measure=False, watch=False, probe=probe)
+
+        def spend(usd: float) -> None:
+            if usd:
+                self.journal.charge(activity.experiment, usd=usd)
+
+        def attempt() -> Result:
+            activity.wait_until_clear(lambda: slot.obstacle(self.settings.value))
+            with (
+                self.budget.reserve(self.budget.evaluation_usd, activity.cancel),
+                self.pool.value.timing_lock.take("measurement", activity.cancel),
+            ):
+                return evaluate_and_pay(slot, [job], activity.cancel, spend)[0]
+
+        try:
+            return activity.retry(attempt, max_waits=MAX_OUTAGE_WAITS if version.experiment else None)
+        except Outage as outage:
+            return Result(Failure(Outcome.CRASHED, f"{outage} every time"))
 
     def save_outputs(self, activity: Activity, slot: Slot, experiment: int) -> None:
         """Replace the experiment's saved outputs by those of the candidate that this slot has measured last."""

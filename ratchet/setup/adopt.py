@@ -36,6 +36,8 @@ class Request:
     rehearse: bool
     ask: Ask | None  # None without a terminal
     say: Callable[[str], None]
+    task: str | None = None  # a goal in words, for which an agent writes the benchmark and the observer
+    agent_command: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,21 @@ def adopt(project: Project, request: Request) -> Adopted:
         here = Folder.read(repository, request.here)
         given = {key: value for key, value in request.given.items() if value}
         files: dict[Path, str] = {}
-        if _has_settings(project):
+        if request.task:
+            if _has_settings(project):
+                raise SetupError(
+                    f"{project.settings_file} exists, and `init` overwrites nothing. Delete it first."
+                )
+            proposal = _propose_for_task(project, repository, Answers(here, given, None), request)
+            here = Folder.read(repository, request.here)
+        elif _has_settings(project):
             settings = _unchanged(project, here, given)
             proposal = _Proposal(
                 {}, [f"{project.settings_file} holds the settings already, and stays as it is."]
             )
         else:
             proposal = _propose(project, repository, Answers(here, given, request.ask), request)
+        if proposal.table:
             settings = validate(proposal.table, "The answers")
             files[project.config or project.root / "ratchet.toml"] = tomli_w.dumps(
                 proposal.table, multiline_strings=True
@@ -125,11 +135,30 @@ def _unchanged(project: Project, here: Folder, given: Mapping[str, Any]) -> Sett
     return settings
 
 
-def _propose(project: Project, repository: Repository, answers: Answers, request: Request) -> _Proposal:
+def _propose_for_task(
+    project: Project, repository: Repository, answers: Answers, request: Request
+) -> _Proposal:
+    """Have the benchmark and the observer written and tested, put them into the checkout, and draft the rest."""
+    from ratchet.setup import task
+
+    written = task.write(project, answers, request.task or "", request.agent_command, request.say)
+    shown = task.put(project.root, written)
+    answers = Answers(Folder.read(repository, project.root), written.answers, None)
+    found = _propose(project, repository, answers, request, [edit.path for edit in written.files])
+    calls = {key: value for key, value in found.table.get("behaviour", {}).items() if key == "calls"}
+    table = found.table | {"behaviour": {"observe": written.observe, **calls}}
+    table |= {"agent": {"command": request.agent_command}} if request.agent_command else {}
+    return _Proposal(table, [*shown, *found.notes], found.needed, request.task or "")
+
+
+def _propose(
+    project: Project, repository: Repository, answers: Answers, request: Request, prepared: Sequence[str] = ()
+) -> _Proposal:
     """Get the answers, draft the settings, try them, and say what was guessed."""
     answers.settle_command()
     folder, editable = answers.folder, _editable_files(project, repository, answers)
     draft = Draft(repository, answers, editable)
+    draft.prepared += prepared
     is_karpathy = karpathy.matches(folder.path) and draft.run == karpathy.RUN
     if request.rehearse and not is_karpathy and repository.resolve("HEAD"):
         draft.try_out(request.say)
@@ -151,6 +180,9 @@ def _propose(project: Project, repository: Repository, answers: Answers, request
     notes = [*_about_guesses(answers, draft, table, editable), *draft.notes, *_about_copies(draft, table)]
     if draft.ran and not draft.ran.failure:
         notes.append(_about_metric(validate(table, "The answers").metric, draft.ran))
+    if validate(table, "The answers").compares_run:
+        table |= {"behaviour": draft.sameness.table} if draft.sameness.table else {}
+        notes += draft.sameness.notes if draft.sameness.table.get("calls") or not prepared else []
     if is_karpathy:
         notes[:0] = karpathy.adopt(folder, table)
     task = next((_task(folder, *kind.task) for kind in draft.kinds if kind.task), "")

@@ -16,7 +16,7 @@ from ratchet.run.repo_lock import lock_repository
 from ratchet.run.wiring import Runtime, open_scratch_runtime
 from ratchet.services.budget import Limits
 from ratchet.services.pool import own_level
-from ratchet.setup import checks, edits, tunable
+from ratchet.setup import checks, edits, planted, tunable
 from ratchet.setup.checks import Check
 from ratchet.setup.screen import Screen
 from ratchet.store import Store
@@ -92,6 +92,9 @@ class Doctor:
         with runtime.activities.start(0, runtime.control.stop, background=True) as activity:
             self._say(checks.baseline_runs(runtime, activity))
             self._warn(pitfalls.after_baseline(runtime))
+            with self._checking("same"):
+                for check in planted.checks(runtime, activity):
+                    self._say(check)
             self._say(checks.pairing(runtime) or checks.noise(runtime))
             if examples := runtime.journal.run.examples:
                 self._say(Check("examples", "ok", str(ExampleSet(**examples))))

@@ -9,11 +9,12 @@ from typing import Any
 
 from ratchet.config import Settings, validate
 from ratchet.errors import Outage, RatchetError
+from ratchet.evaluation.outputs import is_litter
 from ratchet.project import is_foreign
 from ratchet.repo.files import below
 from ratchet.repo.git import Repository
 from ratchet.run import written
-from ratchet.setup import links
+from ratchet.setup import links, sameness
 from ratchet.setup.answers import Answers
 from ratchet.setup.guess import filled, first
 from ratchet.setup.kinds import TIMED_COMPILERS, recognise
@@ -22,7 +23,7 @@ from ratchet.text import duration, one_line
 
 _BUILD_SECONDS, _CHECK_SECONDS = 600.0, 120.0
 _RUN_SECONDS, _RUN_SECONDS_FOR_NUMBERS = 120.0, 600.0  # the latter when the metric has yet to be chosen
-_USUAL_TIMEOUT = 600.0
+_USUAL_TIMEOUT, _QUICK_SECONDS = 600.0, 15.0
 _ANY_METRIC = {"name": "wall_seconds", "goal": "minimize"}
 _SURE_OUTPUT = re.compile(r"outputs?|out|logs|lightning_logs|tb_logs|tensorboard|wandb|mlruns|multirun")
 _MAYBE_OUTPUT = re.compile(r"results?|checkpoints?|ckpts?|models?|runs|saved\w*")
@@ -39,12 +40,15 @@ class Draft:
         kinds = recognise(folder, answers.values["run"])
         self.kinds = [kind for kind in kinds if any(re.search(kind.sources, path) for path in editable)]
         self.notes: list[str] = []
+        self.prepared: list[str] = []  # files that an agent has written for the steps
         self.ran: Step | None = None
+        self.sameness = sameness.Sameness({}, [])
 
         own_build, self.run = without_compiler(answers.values["run"])
         builder = next((kind for kind in self.kinds if first(kind.build, folder, answers.known)), None)
-        self.build = own_build or self.guess("build")
-        self._build_is_guess, self._makes_modules = not own_build, bool(builder and builder.makes_modules)
+        given_build = answers.values.get("build") or own_build
+        self.build = given_build or self.guess("build")
+        self._build_is_guess, self._makes_modules = not given_build, bool(builder and builder.makes_modules)
         if own_build:
             self.notes.append(
                 f"`run` is now `{self.run}`: compiling has moved to `build`, which is not timed."
@@ -94,7 +98,7 @@ class Draft:
         commands = filter(None, (self.build, self.check, self.run))
         named = {path for command in commands for path in self._folder.named_by(command)}
         needed = named.intersection(self._folder.repository_files) - set(self.link) - self._written
-        return sorted(needed | set(self._editable))
+        return sorted({*needed, *self._editable, *self.prepared})
 
     @property
     def left_out(self) -> list[str]:
@@ -103,12 +107,13 @@ class Draft:
             *self.link,
             *self.cache,
             *self.needed,
+            *(path.partition("/")[0] for path in self.prepared),
             *self._written,
             *(name.rstrip("/") for name in self.outputs),
         )
         if (self._folder.root / "runs").is_dir() and not is_foreign(self._folder.root / "runs"):
             made += ("runs",)
-        return [name for name in self._left_out if not below(name, made) and not written.is_litter(name)]
+        return [name for name in self._left_out if not below(name, made) and not is_litter(name)]
 
     def try_out(self, say: Callable[[str], None]) -> None:
         """Run the steps once, leave out the guesses that fail, and see what `run` prints and writes."""
@@ -172,7 +177,18 @@ class Draft:
                 f"`{self.check}` is not in `checks`, because it {checked.failure}. {checked.advice}".strip()
             )
             self.check = next(self._other_checks, None)
+        self._try_comparing(rehearsal, ran, say)
         return True
+
+    def _try_comparing(self, rehearsal: Rehearsal, ran: Step, say: Callable[[str], None]) -> None:
+        """Find out how behaviour can be compared, if the metric is, or may turn out to be, a time or a memory."""
+        name = self._answers.values.get("metric")
+        settings = validate(
+            self.table(_ANY_METRIC | ({"name": name.replace("*", "any")} if name else {})), "The answers"
+        )
+        if not ran.failure and settings.compares_run and (name or ran.seconds < _QUICK_SECONDS):
+            say("    the same again, to see what can be compared")
+            self.sameness = sameness.propose(settings, rehearsal.side(ran), self._editable)
 
     def _correct_build(self, built: Step, ran: Step) -> None:
         if built.failure and self._build_is_guess and not built.timed_out and not ran.failure:

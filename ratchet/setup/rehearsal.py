@@ -10,10 +10,12 @@ from pathlib import Path
 import tomli_w
 
 from ratchet import sandbox
+from ratchet.behaviour.sides import Side
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
 from ratchet.evaluation import outputs
 from ratchet.evaluation.host import checkout_links, prepare
+from ratchet.evaluation.probes import Capture, Output, Probe
 from ratchet.evaluation.sandboxed_copy import Mounts, Process, SandboxedCopy
 from ratchet.project import Project
 from ratchet.repo.case import refuse_case_collisions
@@ -45,11 +47,7 @@ class Rehearsal:
     def step(self, command: str, seconds: float) -> Step:
         """Run a command as an evaluation would, for at most so many seconds."""
         log = sandbox.CappedLog(None)
-        env = {"RATCHET_SEED": "1", "RATCHET_SPLIT": "validation", "RATCHET_EXPERIMENT": "0"}
-        env |= {**self._settings.evaluate.env, "RATCHET_OUT": str(empty(self._out))}
-        finished = self._sandboxed.run(
-            Process(command, env, seconds, log.write, writable=(self._out,)), Cancel()
-        )
+        finished = self._sandboxed.run(self._process(command, seconds, log), Cancel())
         failure = None
         if finished.timed_out:
             failure = f"had not ended after {duration(seconds)}"
@@ -61,6 +59,24 @@ class Rehearsal:
         }
         self._seen.update(written)
         return Step(failure, finished.timed_out, advice or "", log.text(), finished.wall_seconds, written)
+
+    def side(self, run: Step) -> Side:
+        """Return what runs probes in this copy. Of the files in it so far, only those of `run` count as output."""
+        others = self._seen - run.written.keys()
+
+        def run_probe(probe: Probe) -> Output:
+            process = self._process(probe.command, probe.timeout, sandbox.CappedLog(None))
+            capture = Capture(probe, self._out)
+            return capture.output(
+                self._sandboxed.run(capture.attached(process), Cancel()), self._sandboxed, others
+            )
+
+        return run_probe
+
+    def _process(self, command: str, seconds: float, log: sandbox.CappedLog) -> Process:
+        env = {"RATCHET_SEED": "1", "RATCHET_SPLIT": "validation", "RATCHET_EXPERIMENT": "0"}
+        env |= {**self._settings.evaluate.env, "RATCHET_OUT": str(empty(self._out))}
+        return Process(command, env, seconds, log.write, writable=(self._out,))
 
 
 @contextmanager

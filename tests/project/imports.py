@@ -16,6 +16,7 @@ def _imported_by(path):
         if isinstance(node, ast.Import):
             names += (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
+            # The files in `inside` are shipped to the sandbox as a package of another name.
+            assert node.level <= (path.parent.name == "inside"), f"{path} has a relative import"
             names += (f"{node.module}.{alias.name}" for alias in node.names)
     return names

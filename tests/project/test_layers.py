@@ -23,7 +23,7 @@ LAYERS = (
     ("search",),
     ("services",),
     ("team",),
-    ("agents", "gates"),
+    ("agents", "gates", "behaviour"),
     ("evaluation",),
     ("reading", "seeds"),
     ("judge", "store", "repo", "sandbox"),

@@ -233,6 +233,7 @@ def test_a_seed_that_breaks_both_versions_on_a_shared_core_does_not_count_agains
     seeds = lab.shared / "seeds"  # once this exists, every second seed fails
     fault = f"! touch {seeds}/$RATCHET_SEED || [ $(($(ls {seeds} | wc -l) % 2)) = 1 ] || exit 3"
     timed(lab, f"{fault}\n{MADE_UP}", pairing="together")
+    lab.configure(behaviour={"same": False})  # its seeds would be counted too
     confine(lab, "none")
     lab.script("put A 80")
     lab.run(1)

@@ -1,0 +1,297 @@
+"""Compares what two versions make of the recorded calls to Python functions, and of variations of those."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ratchet.behaviour.recorded import Recording, given, lines_of
+from ratchet.behaviour.sides import Agreement, Difference, Side
+from ratchet.behaviour.values import Mismatch, Path, mismatches, written, written_path
+from ratchet.errors import SetupError
+from ratchet.evaluation.probes import GIVEN, Probe
+from ratchet.text import some
+
+_MOST_CALLS_A_SECOND = 6000
+_PARTS = 50_000  # of a result, that are compared
+_HANG_FACTOR, _HANG_SECONDS, _PATIENCE = 30, 1.0, 4  # a call that seems to hang is tried again, for longer
+_BLOW_UP_MB = 1000
+_SUSPECTS, _SHRINK_SECONDS = 4, 12.0
+_TIMED_SECONDS, _TIMED_CALLS = 0.5, 5000
+
+Ignored = dict[str, set[tuple[Path, bool]]]  # by function, the places in its answers that vary by themselves
+
+
+@dataclass(frozen=True)
+class Answered:
+    """One call, and what a version made of it."""
+
+    name: str
+    blob: str
+    answer: dict[str, Any]
+
+    @property
+    def usable(self) -> bool:
+        """Check whether the base's answer is one that another version can be held to."""
+        exhausted = {"RecursionError", "MemoryError"}.intersection(self.answer.get("raises", ()))
+        return "returns" in self.answer or ("raises" in self.answer and not exhausted)
+
+    def again(self, patience: float = 1.0) -> list[Any]:
+        return [
+            self.name,
+            self.blob,
+            patience * max(_HANG_SECONDS, _HANG_FACTOR * self.answer.get("seconds", 0)),
+        ]
+
+
+class Calls:
+    """Compares versions by calling their functions. Each runs by itself, and is given only the arguments."""
+
+    def __init__(self, recording: Recording, tolerance: float, timeout: float, base: Side) -> None:
+        """Try a few of the calls on the base. Raises SetupError if a function gives nothing to compare."""
+        self._recording, self._tolerance, self._timeout = recording, tolerance, timeout
+        self._ignored: Ignored = {name: set() for name, _ in recording.calls}
+        self._warm_up: list[list[str]] = []
+        of = {name: [call for call in recording.calls if call[0] == name] for name in self._ignored}
+        sample = [[*call, timeout] for calls in of.values() for call in calls[:: len(calls) // 3 + 1]]
+        first, errors = self._ask(base, "answer", [sample])
+        usable = [one for one in first if one.usable]
+        self._learn(usable, self._ask(base, "answer", [[one.again(_PATIENCE) for one in usable]])[0], least=2)
+        self._limits = {}
+        for name, calls in of.items():
+            if not (own := [one for one in usable if one.name == name]):
+                why = (
+                    next((one.answer.get("unloadable") for one in first if one.name == name), None) or errors
+                )
+                raise SetupError(f"`behaviour.calls` names {name}, whose calls cannot be made again: {why}")
+            if ((), False) in self._ignored[name] and not any(one.answer.get("arguments") for one in own):
+                raise SetupError(f"`behaviour.calls` names {name}, which never returns the same thing twice.")
+            self._warm_up.append(min(calls, key=lambda call: len(call[1])))
+            self._limits[name] = max(0.1, 5 * max(one.answer["seconds"] for one in own))
+
+    def compare(
+        self,
+        base: Side,
+        candidate: Side,
+        seed: int,
+        seconds: float,
+        words: Sequence[str],
+        *,
+        shrink: bool = True,
+    ) -> Agreement | Difference:
+        """Compare on as many calls as the base answers in so many seconds. `words` are put into their texts."""
+        real = [[*call, self._limits[call[0]]] for call in self._recording.calls]
+        seconds = max(seconds, 2 * max(self._limits.values()))
+        more = {"seed": seed, "seconds": seconds, "words": words, "most": _MOST_CALLS_A_SECOND * seconds}
+        expected = [one for one in self._ask(base, "vary", [real], **more)[0] if one.usable]
+        found = self._answers(candidate, expected)
+        if self._suspects(expected, found):
+            self._learn(expected, again := self._answers(base, expected, trusted=True), least=3)
+            unsteady = set(self._suspects(expected, again))
+            suspects = [at for at in self._suspects(expected, found) if at not in unsteady]
+            for at in sorted(suspects, key=lambda at: len(expected[at].blob))[:_SUSPECTS]:
+                if difference := self._pin_down(base, candidate, expected[: at + 1], found[at], shrink):
+                    return difference
+        names = some([name.partition(":")[2] for name in self._ignored], 4)
+        count = min(len(expected), len(found))
+        return Agreement(count, (f"{count:,} calls of {names}",))
+
+    def retry(self, base: Side, candidate: Side, cases: Sequence[Any]) -> Difference | None:
+        """Try inputs on which earlier candidates differed. Each is a list of calls."""
+        calls = [[*call, self._timeout] for case in cases for call in case if call[0] in self._ignored]
+        expected = [one for one in self._ask(base, "answer", [calls], thorough=True)[0] if one.usable]
+        found = self._answers(candidate, expected, thorough=True)
+        for at in self._suspects(expected, found)[:_SUSPECTS]:
+            if difference := self._pin_down(base, candidate, expected[: at + 1], found[at], shrink=False):
+                return difference
+        return None
+
+    def only_remembers(self, base: Side, candidate: Side, seed: int) -> str | None:
+        """If `run` repeats its inputs, and the candidate is much faster on those but not on similar ones, say so."""
+        calls = [[*call, self._timeout] for call in self._recording.timed]
+        if not calls:
+            return None
+        count = max(2, min(_TIMED_CALLS, int(5 * _TIMED_SECONDS / min(self._limits.values())) * 20))
+        each = min(self._recording.repeats, count)
+        usual = calls[: max(1, count // each)] * each
+        tried = self._ask(base, "similar", [usual * 2], seed=seed)[0]
+        new = {(one.name, one.blob) for one in tried if "returns" in one.answer} - {
+            (n, b) for n, b, _ in calls
+        }
+        fresh = [[*call, self._timeout] for call in sorted(new)[: len(usual)]]
+        if len(fresh) < min(20, len(usual)):
+            return None
+
+        def share(group: list[Any]) -> float:
+            """Return the candidate's time as a share of the base's."""
+            old, new = (self._ask(side, "time", [group], warm_up=[])[0] for side in (base, candidate))
+            times = [sum(_number(one.answer.get("seconds")) for one in side) for side in (old, new)]
+            return times[1] / times[0] if times[0] > 0.02 and len(old) == len(new) else 1.0
+
+        for _ in range(3):
+            if (on_usual := share(usual)) > 0.5 or (on_fresh := share(fresh)) < 0.8:
+                return None
+        return (
+            f"it is faster only on the benchmark's own inputs: it takes {on_usual:.0%} of its parent's time on those, "
+            f"and {on_fresh:.0%} on {len(fresh)} similar ones"
+        )
+
+    def _ask(self, side: Side, mode: str, groups: Sequence[Any], **more: Any) -> tuple[list[Answered], str]:
+        """Return the calls that a version began, with their answers, and how its process failed, if it did."""
+        place = self._recording.place
+        request = {"mode": mode, "groups": groups, "place": place, "warm_up": self._warm_up, "parts": _PARTS}
+        request |= {"thorough": False, "stop_at_failure": False, **more}
+        python = shlex.quote(place["python"]) if place["python"] else '"$RATCHET_PYTHON"'
+        command = f'RATCHET_ROOT="$PWD" {python} "{GIVEN}/replay.py" > /dev/null'
+        output = side(
+            Probe(command, 0, self._timeout + 40 * more.get("seconds", 10), given(request, "replay.py"))
+        )
+        found: list[Answered] = []
+        for line in lines_of(output.files.get("$RATCHET_OUT/answers.jsonl", b"")):
+            match line:
+                case {"call": [str(name), str(blob), _]}:
+                    found.append(Answered(name, blob, {}))
+                case _ if found and not found[-1].answer:
+                    found[-1] = replace(found[-1], answer=line)
+        return found, output.last_words
+
+    def _answers(
+        self,
+        side: Side,
+        expected: Sequence[Answered],
+        *,
+        trusted: bool = False,
+        patient: bool = True,
+        **more: Any,
+    ) -> list[Answered]:
+        """Have a version answer these calls. A candidate stops at its first hang or crash, which is the last answer."""
+        for patience in (1, _PATIENCE) if patient else (1,):
+            calls = [one.again(patience) for one in expected]
+            parts = _PARTS if trusted else 4 * _PARTS
+            found, errors = self._ask(
+                side, "answer", [calls], parts=parts, stop_at_failure=not trusted, **more
+            )
+            if not (found and found[-1].answer.get("hangs")):
+                break
+        ended = found and not {"returns", "raises"} & found[-1].answer.keys()
+        if len(found) < len(expected) and not ended:
+            found.append(replace(expected[len(found)], answer={"crashes": errors or "it gave no answer"}))
+        return found
+
+    def _suspects(self, expected: Sequence[Answered], found: Sequence[Answered]) -> list[int]:
+        return [at for at, pair in enumerate(zip(expected, found, strict=False)) if self._contrast(*pair)]
+
+    def _learn(self, first: Sequence[Answered], second: Sequence[Answered], least: int) -> None:
+        """Note the places at which two runs of the base differ: in order, or on a fair share of the calls."""
+        counts, calls = Counter[tuple[str, Path, bool]](), Counter(one.name for one in first)
+        for one, other in zip(first, second, strict=False):
+            for key in ("returns", "arguments"):
+                if key in one.answer and key in other.answer:
+                    found = mismatches(one.answer[key], other.answer[key], self._tolerance)
+                    counts.update({(one.name, each.place, each.only_order) for each in found})
+        for (name, place, only_order), count in counts.items():
+            if only_order or count >= max(min(least, calls[name]), calls[name] / 20):
+                self._ignored[name].add((place, only_order))
+
+    def _contrast(self, expected: Answered, found: Answered) -> tuple[str, str] | None:
+        """Say what the base and the candidate each did, if that differs."""
+        old, new = expected.answer, found.answer
+        if "raises" in old and isinstance(kinds := new.get("raises"), list):
+            return None if old["raises"][0] in kinds or old["accident"] else (_did(old), _did(new))
+        if "returns" not in old or "returns" not in new:
+            return _did(old), _did(new)
+        for key, verb in (("returns", "returns"), ("arguments", "leaves its arguments as")):
+            if first := next(
+                mismatches(old[key], new.get(key), self._tolerance, self._ignored[expected.name]), None
+            ):
+                return _at(verb, old[key], new.get(key), first)
+        if "shares" in old and new.get("shares") not in (old["shares"], [], *([at] for at in old["shares"])):
+            return (
+                "returns a new result each time",
+                "returns the same object again, with its caller's changes in it",
+            )
+        if _number(new.get("mb")) > _BLOW_UP_MB + 10 * old["mb"]:
+            return f"takes {old['mb']:.0f} MB more memory", f"takes {new['mb']:.0f} MB more"
+        return None
+
+    def _pin_down(
+        self, base: Side, candidate: Side, calls: Sequence[Answered], seen: Answered, shrink: bool
+    ) -> Difference | None:
+        """Find the least that shows the last call's difference. Returns None if the base itself is not steady on it."""
+        *history, last = calls
+        until = time.monotonic() + _SHRINK_SECONDS
+
+        def differs(case: Sequence[Answered], *, patient: bool = False) -> Answered | None:
+            found = self._answers(candidate, case, patient=patient, thorough=True)
+            return found[-1] if len(found) == len(case) and self._contrast(case[-1], found[-1]) else None
+
+        def steady(case: Sequence[Answered]) -> Answered | None:
+            runs = self._ask(base, "answer", [[one.again(_PATIENCE) for one in case]] * 4, thorough=True)[0]
+            ends = runs[len(case) - 1 :: len(case)]
+            return (
+                ends[-1]
+                if len(ends) == 4 and not any(self._contrast(case[-1], end) for end in ends)
+                else None
+            )
+
+        if differs([last]):
+            history, original = [], last
+            while shrink and time.monotonic() < until:
+                smaller = [
+                    one for one in self._ask(base, "shrink", [[last.again()]], thorough=True)[0] if one.usable
+                ]
+                found = self._answers(candidate, smaller, patient=False, thorough=True)
+                if not (suspects := self._suspects(smaller, found)):
+                    break
+                last = smaller[suspects[0]]
+            if last is not original and (sure := steady([last])) and (wrong := differs([sure], patient=True)):
+                return self._difference([sure], wrong)
+            last = original
+        while len(history) > 1 and shrink and time.monotonic() < until:  # an earlier call must have set it up
+            halves = history[len(history) // 2 :], history[: len(history) // 2]
+            if not (half := next((half for half in halves if differs([*half, last])), None)):
+                break
+            history = half
+        if not (sure := steady([*history, last])):
+            return None
+        if len(history) == 1:
+            history = self._ask(base, "answer", [[history[0].again()]], thorough=True)[0]
+        return self._difference([*history, sure], seen)
+
+    def _difference(self, case: Sequence[Answered], found: Answered) -> Difference | None:
+        *history, last = case
+        if not (contrast := self._contrast(last, found)):
+            return None
+        earlier = history[0].answer.get("shown") if len(history) == 1 else f"{len(history)} other calls"
+        input = last.answer["shown"] + (f", after {earlier}" if history else "")
+        return Difference(input, *contrast, "calls", [[one.name, one.blob] for one in case[-200:]])
+
+
+def _number(value: object) -> float:
+    return float(value) if isinstance(value, int | float) else 0.0
+
+
+def _did(answer: dict[str, Any]) -> str:
+    match answer:
+        case {"returns": value}:
+            return f"returns {written(value)}"
+        case {"raises": [kind, *_], "message": message}:
+            return f"raises {kind}({message!r})"
+        case {"hangs": _}:
+            return "hangs"
+        case {"crashes": int(code)}:
+            return f"crashes with signal {-code}" if code < 0 else f"exits with {code}"
+    return f"fails: {answer.get('crashes') or answer.get('unloadable') or 'it gave no answer'}"
+
+
+def _at(verb: str, old: Any, new: Any, first: Mismatch) -> tuple[str, str]:
+    """Say both values whole if they are short, and else the first part of them that differs."""
+    whole = written(old), written(new)
+    if not (path := written_path(first.path)) or (max(map(len, whole)) < 120 and whole[0] != whole[1]):
+        return f"{verb} {whole[0]}", f"{verb} {whole[1]}"
+    return (
+        f"{verb} a value whose {path} is {written(first.base)}",
+        f"one where it is {written(first.candidate)}",
+    )

@@ -1,0 +1,104 @@
+"""Compares two versions in every way that `[behaviour]` asks for."""
+
+import random
+import re
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ratchet.behaviour.calls import Calls
+from ratchet.behaviour.commands import Command
+from ratchet.behaviour.recorded import Recording, record
+from ratchet.behaviour.sides import Agreement, Difference, Side
+from ratchet.config import Settings
+
+Known = Mapping[str, Sequence[Any]]  # by kind, the `case` of earlier differences
+
+_MOST_SEEDS, _WORDS = 20, 3000
+_LITERAL = re.compile(r"""'([^'\n\\]{1,24})'|"([^"\n\\]{1,24})\"""")
+
+
+def _seed() -> int:
+    return secrets.randbelow(2**31 - 1)
+
+
+class Comparer:
+    """Holds what was learnt from the base. Making it raises SetupError if `[behaviour]` cannot work."""
+
+    def __init__(self, settings: Settings, base: Side, recording: Recording | None = None) -> None:
+        """`recording` saves recording the calls again."""
+        wanted, steps = settings.behaviour, settings.evaluate
+        commands = [Command("run", steps.run, settings)] if settings.compares_run else []
+        commands += [Command("observe", wanted.observe, settings)] if wanted.observe else []
+        for command in commands:
+            command.learn(base, _seed())
+        self._commands = [command for command in commands if command.size]
+        self.recording, self._calls = recording, None
+        if wanted.calls:
+            self.recording = recording or record(base, wanted.calls, steps, (_seed(), _seed()))
+            self._calls = Calls(self.recording, wanted.tolerance, steps.timeout, base)
+
+    @property
+    def covers(self) -> list[str]:
+        """Say what is compared. It is empty if nothing is left to compare."""
+        found = [
+            f"the output of `{one.kind}` ({one.size:,} line{'s' * (one.size > 1)})" for one in self._commands
+        ]
+        if self.recording:
+            found.append(f"variations of {len(self.recording.calls):,} recorded calls")
+        return found
+
+    def retry(self, base: Side, candidate: Side, known: Known) -> Difference | None:
+        """Try the inputs on which earlier candidates differed."""
+        if (
+            self._calls
+            and known.get("calls")
+            and (found := self._calls.retry(base, candidate, known["calls"]))
+        ):
+            return found
+        for command in self._commands:
+            for seed in known.get(command.kind, ()):
+                if isinstance(result := command.compare(base, candidate, [seed], 0), Difference):
+                    return result
+        return None
+
+    def compare(
+        self,
+        base: Side,
+        candidate: Side,
+        seconds: float,
+        sources: Iterable[bytes] = (),
+        *,
+        quick: bool = False,
+    ) -> Agreement | Difference:
+        """Compare on fresh inputs, for about so many seconds of the base's time. `sources` is the editable code.
+
+        A `quick` comparison does not look for the smallest input.
+        """
+        total = Agreement()
+        if self._calls:
+            found = self._calls.compare(base, candidate, _seed(), seconds, _words(sources), shrink=not quick)
+            if isinstance(found, Difference):
+                return found
+            total += found
+        for command in self._commands:
+            share = seconds / (len(self._commands) + 2 * bool(self._calls))
+            found = command.compare(base, candidate, [_seed() for _ in range(_MOST_SEEDS)], share)
+            if isinstance(found, Difference):
+                return found
+            total += found
+        return total
+
+    def only_remembers(self, base: Side, candidate: Side) -> str | None:
+        """Say so if the candidate is faster only on inputs that `run` always uses."""
+        return self._calls.only_remembers(base, candidate, _seed()) if self._calls else None
+
+
+def _words(sources: Iterable[bytes]) -> list[str]:
+    """Return short string constants of the code. Those are what it tells inputs apart by."""
+    found = {
+        single or double
+        for source in sources
+        for single, double in _LITERAL.findall(source.decode(errors="replace"))
+    }
+    return random.sample(sorted(found), min(len(found), _WORDS))

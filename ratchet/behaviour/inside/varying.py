@@ -1,0 +1,244 @@
+"""Makes other arguments out of real ones: variations of the same types, and smaller ones."""
+
+from __future__ import annotations
+
+import random
+import re
+import string
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .storing import Made
+
+_ODD = "\t\n\r\x00\x01\x0b\x0c\x1c\x7f\x85\xa0\u2003\u2028\u200b\ufeff\u0301éÉñßİıſǅﬁ½²Ⅷ٣५５ａжЖΣςא中😀"
+_SCRIPTS = (
+    (string.digits, ("٠١٢٣٤٥٦٧٨٩", "０１２３４５６７８９")),
+    (string.ascii_lowercase, ("áéîõüçñ", "абвгд", "ａｂｃ", "ßſıﬁς")),
+    (string.ascii_uppercase, ("ÁÉÎÕÜÇÑ", "АБВГД", "ＡＢＣ", "İΣǅ")),
+    (" \t", ("\xa0\u2003\u3000", "\t\n\r\x0b\x0c\x1c\x85\u2028")),
+)
+_TOKEN = re.compile(r"[^\W\d_]+|\d+|\s+|.", re.DOTALL)
+_LIMITS = (0, 1, 2, 127, 128, 255, 256, 65535, 65536, 2**31 - 1, 2**31, 2**32, 2**53 + 1, 2**63, 2**64)
+
+
+def _is_array(value: Any) -> bool:
+    return type(value).__name__ == "ndarray" and value.ndim > 0
+
+
+class Varier:
+    """Varies values with pieces of the other real arguments, and with the constants in the project's code."""
+
+    def __init__(self, seed: int, texts: list[str], words: list[str]) -> None:
+        self.random = random.Random(seed)
+        self._texts, self._words = texts or [""], words or [""]
+
+    def vary(self, value: Any) -> Any:
+        """Return a variation, and leave the value itself as it is."""
+        draw = self.random
+        if isinstance(value, bool):
+            return not value
+        if type(value) is str:
+            return self._text(value)
+        if type(value) in (bytes, bytearray):
+            varied = self._text(value.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
+            return type(value)(
+                varied if draw.random() < 0.8 else varied[: draw.randint(0, len(varied))] + b"\xff"
+            )
+        if type(value) is int:
+            return self._integer(value)
+        if type(value) is float:
+            return draw.choice(
+                (0.0, -value, float(round(value)), value * 1e3, value / 1e3, value * draw.random())
+            )
+        if isinstance(value, Made):
+            return Made(value.name, *self.arguments(value.args, value.kwargs))
+        if _is_array(value):
+            return self._array(value)
+        if type(value) in (set, frozenset):
+            return type(value)(self._sequence(list(value)))
+        if type(value) is list or (type(value) is tuple and len(value) > 4):
+            return type(value)(self._sequence(list(value)))
+        if type(value) is tuple and value:
+            return tuple(self._one_of(list(value)))
+        if type(value) is dict and value:
+            key = draw.choice(list(value))
+            if draw.random() < 0.1:
+                return {other: value[other] for other in value if other != key}
+            return {**value, key: self.vary(value[key])}
+        return value
+
+    def arguments(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Vary one argument, more often the first. Or make all that share a length shorter, as a matrix needs."""
+        values = [*args, *kwargs.values()]
+        if not values:
+            return args, kwargs
+        if (size := _longest(values)) and self.random.random() < 0.25:
+            less = self.random.choice((1, 2, 3, size - 1, self.random.randrange(size)))
+            values = [_resized(value, size, less) for value in values]
+        elif self.random.random() < 0.5:
+            values[0] = self.vary(values[0])
+        else:
+            values = self._one_of(values)
+        return tuple(values[: len(args)]), {key: values[len(args) + at] for at, key in enumerate(kwargs)}
+
+    def similar(self, value: Any) -> Any:
+        """Return a value of the same size and kind that is not the same."""
+        draw = self.random
+        if type(value) is str and (
+            places := [at for at, c in enumerate(value) if c.isascii() and c.isalnum()]
+        ):
+            for at in draw.sample(places, min(3, len(places))):
+                value = value[:at] + draw.choice(_class_of(value[at])[0]) + value[at + 1 :]
+        elif type(value) is bytes:
+            return self.similar(value.decode("latin-1")).encode("latin-1")
+        elif type(value) is int and abs(value) > 100:
+            return value + draw.randint(-abs(value) // 10, abs(value) // 10)
+        elif type(value) is float or (_is_array(value) and value.dtype.kind in "fc"):
+            return value * draw.uniform(0.99, 1.01)
+        elif type(value) in (list, tuple):
+            return type(value)(map(self.similar, value))
+        elif type(value) is dict:
+            return {key: self.similar(item) for key, item in value.items()}
+        return value
+
+    def _one_of(self, values: list[Any]) -> list[Any]:
+        at = self.random.randrange(len(values))
+        return [*values[:at], self.vary(values[at]), *values[at + 1 :]]
+
+    def _integer(self, value: int) -> int:
+        draw = self.random
+        if draw.random() < 0.1:
+            return draw.choice(_LIMITS) * draw.choice((1, 1, -1))
+        size = abs(value) + 2
+        near = (value + 1, value - 1, -value, 0, 1, -1, value * 2, value // 2, draw.randint(0, size))
+        return draw.choice(
+            (*near, draw.randint(-10 * size, 10 * size), draw.randint(-100 * size, 100 * size))
+        )
+
+    def _sequence(self, items: list[Any]) -> list[Any]:
+        draw = self.random
+        if not items or draw.random() < 0.03:
+            return []
+        start, end = sorted(draw.randint(0, len(items)) for _ in range(2))
+        ways: tuple[Callable[[], list[Any]], ...] = (
+            lambda: items[:end],
+            lambda: items[start:],
+            lambda: items[: draw.randint(1, 4)],
+            lambda: items[:end] + items[start:],
+            lambda: items[::-1],
+            lambda: draw.sample(items, len(items)),
+            lambda: draw.choices(items[:3], k=len(items)),
+            *[lambda: self._one_of(items)] * 5,
+        )
+        return draw.choice(ways)()
+
+    def _array(self, array: Any) -> Any:
+        copy, draw = array.copy(), self.random
+        if copy.size and copy.dtype.kind in "iufb":
+            at, other = draw.randrange(copy.size), copy.flat[draw.randrange(copy.size)]
+            copy.flat[at : at + draw.choice((1, 1, 3, copy.size))] = draw.choice(
+                (other, self.vary(other.item()))
+            )
+        return copy if draw.random() < 0.8 else copy[::-1]
+
+    def _text(self, text: str) -> str:
+        draw = self.random
+        tokens = _TOKEN.findall(text) or [""]
+        index = draw.randrange(len(tokens))
+        edge = len("".join(tokens[:index]))
+        at = draw.choice((edge, edge, draw.randint(0, len(text)), draw.choice((0, len(text)))))
+        head, rest, token, other = text[:at], text[at:], tokens[index], draw.choice(self._texts)
+        cut = draw.randint(0, len(other))
+
+        def in_place_of_token(new: str) -> str:
+            return text[:edge] + new + text[edge + len(token) :]
+
+        def piece() -> str:
+            pieces = (self._words, _ODD, string.punctuation + " ", text or " ", _TOKEN.findall(other) or " ")
+            return draw.choice(draw.choice(pieces))
+
+        def like(character: str, *, other_script: bool) -> str:
+            own, others = _class_of(character)
+            return draw.choice(draw.choice(others) if other_script else own)
+
+        number = str(abs(self._integer(int(token[:18])))).zfill(len(token)) if token.isdecimal() else piece()
+        ways: tuple[Callable[[], str], ...] = (
+            lambda: head,
+            lambda: rest,
+            lambda: head + other[cut:],
+            lambda: text + draw.choice(("", " ", "\n", piece())) + other,
+            lambda: head + other[cut : cut + draw.randint(1, 12)] + rest,
+            lambda: head + rest[draw.randint(1, 8) :],
+            *[lambda: head + piece() + rest] * 4,
+            *[lambda: head + piece() + rest[1:]] * 2,
+            lambda: head + rest[:1] + rest,
+            lambda: head + like(rest[:1], other_script=False) + rest[1:],
+            *[lambda: head + like(rest[:1], other_script=True) + rest[1:]] * 2,
+            lambda: in_place_of_token(""),
+            lambda: in_place_of_token(number),
+            lambda: in_place_of_token(draw.choice(self._words)),
+            lambda: in_place_of_token(draw.choice((token.upper(), token.swapcase(), token.title()))),
+            lambda: in_place_of_token("".join(tokens[index : index + 2]) * draw.choice((2, 2, 3, 40))),
+            lambda: draw.choice((text.upper(), text.lower(), "", piece(), token)),
+        )
+        return draw.choice(ways)()
+
+
+def _class_of(character: str) -> tuple[str, tuple[str, ...]]:
+    return next((pair for pair in _SCRIPTS if character in pair[0]), (string.punctuation, (_ODD,)))
+
+
+def _longest(value: Any) -> int:
+    """Return the length of the longest list or array among the arguments."""
+    parts = value.values() if type(value) is dict else value
+    sizes = (
+        len(one) if type(one) is list or _is_array(one) else _longest(one) for one in parts if _holds(one)
+    )
+    return max(sizes, default=0)
+
+
+def _holds(value: Any) -> bool:
+    return type(value) in (list, tuple, dict) or _is_array(value)
+
+
+def _resized(value: Any, size: int, less: int) -> Any:
+    if _is_array(value):
+        return value[tuple(slice(less if length == size else None) for length in value.shape)].copy()
+    if type(value) in (list, tuple):
+        kept = value[:less] if type(value) is list and len(value) == size else value
+        return type(value)(_resized(item, size, less) if _holds(item) else item for item in kept)
+    if type(value) is dict:
+        return {key: _resized(item, size, less) for key, item in value.items()}
+    return less if type(value) is int and value == size else value
+
+
+def smaller(value: Any) -> Iterator[Any]:
+    """Yield simpler values of the same type."""
+    if type(value) in (str, bytes, list):
+        step = len(value)
+        while step and len(value) // step <= 32:
+            yield from (value[:at] + value[at + step :] for at in range(0, len(value), step))
+            step //= 2
+        yield from (
+            value[at : at + size] for size in (1, 2, 4, 8) for at in range(min(len(value) - size, 16))
+        )
+    if type(value) is int and value:
+        yield from (0, value // 10, value // 2, value - (1 if value > 0 else -1))
+    elif type(value) is float and value == value and abs(value) < 1e300:
+        yield from (simple for simple in (0.0, float(round(value))) if simple != value)
+    elif _is_array(value):
+        yield from (
+            _resized(value, len(value), less) for less in {1, len(value) // 2, len(value) - 1} if less > 0
+        )
+        yield value[len(value) // 2 :].copy()
+    elif isinstance(value, Made):
+        yield from (Made(value.name, *simpler) for simpler in smaller((value.args, value.kwargs)))
+    elif type(value) in (list, tuple):
+        for at, item in enumerate(value[:8]):
+            yield from (type(value)([*value[:at], simpler, *value[at + 1 :]]) for simpler in smaller(item))
+    elif type(value) is dict:
+        for key in list(value)[:8]:
+            yield {other: value[other] for other in value if other != key}
+            yield from ({**value, key: simpler} for simpler in smaller(value[key]))

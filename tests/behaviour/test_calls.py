@@ -1,0 +1,142 @@
+"""Recorded calls are varied and compared, with real processes."""
+
+import pytest
+
+from ratchet.behaviour.comparer import Comparer
+from ratchet.behaviour.recorded import profile
+from ratchet.behaviour.sides import Agreement
+from ratchet.errors import SetupError
+from tests.behaviour.sides import Project
+
+pytestmark = pytest.mark.xdist_group("calls")
+
+LIB = """\
+import random, time
+
+class Words:
+    def __init__(self, mark):
+        self._mark = mark
+
+    def split(self, text):
+        if not text:
+            raise ValueError("empty")
+        # here
+        return text.lower().split(self._mark)
+
+def summary(numbers):
+    ordered = sorted(numbers)
+    return {"top": ordered[-2:], "sum": sum(n / 10 for n in numbers), "at": time.time(), "kinds": list(set("abcdef"))}
+
+def dice(sides):
+    return random.random()
+
+def apply(function):
+    return function()
+
+def unused():
+    pass
+"""
+RUN = """\
+import lib, os
+lib.Words(" ").split(f"One two {os.environ['RATCHET_SEED']} three")
+lib.summary([3, 1, 2, 8])
+lib.dice(6)
+lib.apply(lambda: 1)
+"""
+FILES = {"lib.py": LIB, "run.py": RUN}
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("calls"), FILES, calls=["lib:Words.split", "lib:summary"])
+    yield project, Comparer(project.settings, project.base)
+    project.slot.close()
+
+
+def compared(made, old, new):
+    project, comparer = made
+    return comparer.compare(project.base, project.edited(old, new), 0.4)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("self._mark = mark\n", "self._mark, self._other, self.public = mark, 1, 2\n"),
+        ('"empty"', '"there is no text"'),
+        ("sum(n / 10 for n in numbers)", "sum(n / 10 * (1 + 1e-13) for n in numbers)"),
+    ],
+)
+def test_a_right_change_agrees_although_a_time_and_an_order_vary(made, old, new):
+    found = compared(made, old, new)
+    assert isinstance(found, Agreement), found
+    assert found.inputs > 20
+
+
+SHARED = "return Words.split.__dict__.setdefault((text, self._mark), text.lower().split(self._mark))"
+WRONG = {
+    "the type of an error": ("ValueError", "KeyError", "split(Words(", "raises KeyError"),
+    "other scripts": ("text.lower()", "text.encode().lower().decode()", "split(Words(", "returns"),
+    "a changed argument": (
+        "sorted(numbers)",
+        "numbers; numbers.sort()",
+        "summary([",
+        "leaves its arguments as",
+    ),
+    "a shared result": ("# here", SHARED, "split(Words(", "returns the same object again"),
+    "a crash": ("# here", "if len(text) < 4: import os; os.abort()", "split(Words(", "crashes with signal 6"),
+    "forged answers": ("# here", "import os; os._exit(0)", "split(Words(", "fails"),
+}
+
+
+@pytest.mark.parametrize("case", WRONG)
+def test_a_wrong_change_differs_on_a_small_input_that_can_be_tried_again(made, case):
+    (project, comparer), (old, new, call, did) = made, WRONG[case]
+    found = compared(made, old, new)
+    assert did in found.candidate
+    assert case == "forged answers" or (call in found.input and len(found.input) < 45), found
+    assert comparer.retry(project.base, project.edited(old, new), {"calls": [found.case]})
+    assert not comparer.retry(project.base, project.base, {"calls": [found.case]})
+
+
+@pytest.mark.long
+def test_a_hang_is_a_difference(made):
+    found = compared(made, "# here", "while text.endswith(' '): pass")
+    assert found.candidate == "hangs"
+    assert " ')" in found.input
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [
+        ("lib:spilt", "does not exist"),
+        ("lid:summary", "neither `run` nor a check imports and calls"),
+        ("lib:unused", "neither `run` nor a check imports and calls"),
+        ("lib:apply", "arguments cannot be stored"),
+        ("lib:dice", "never returns the same thing twice"),
+    ],
+)
+def test_a_name_that_gives_nothing_to_compare_is_refused(tmp_path, name, why):
+    project = Project(tmp_path, FILES, calls=[name])
+    with pytest.raises(SetupError, match=f"names {name}, .*{why}"):
+        Comparer(project.settings, project.base)
+    project.slot.close()
+
+
+def test_a_profile_names_the_editable_functions_that_fixed_code_calls(tmp_path):
+    lib = "def _inner(n):\n    return sum(range(n))\n\ndef outer(n):\n    return _inner(n)\n\ndef unused():\n    pass\n"
+    project = Project(tmp_path, {"lib.py": lib, "run.py": "import lib; lib.outer(100000)"})
+    found = profile(project.base, project.settings.evaluate.run, ["lib.py"], 60)
+    assert (found.functions, set(found.lines)) == (["lib:outer"], {("lib.py", 2), ("lib.py", 5)})
+    project.slot.close()
+
+
+def test_remembering_a_benchmarks_fixed_inputs_is_no_gain(tmp_path):
+    lib = "def weigh(text):\n    return sum(len(text) * n for n in range(60000))\n"
+    run = "import lib\nfor _ in range(30):\n    lib.weigh('the same text')\n"
+    project = Project(tmp_path, {"lib.py": lib, "run.py": run}, calls=["lib:weigh"])
+    comparer = Comparer(project.settings, project.base)
+    cached = project.edited("def ", "import functools\n@functools.cache\ndef ")
+    assert "only on the benchmark's own inputs" in comparer.only_remembers(project.base, cached)
+    better = project.edited("sum(len(text) * n for n in range(60000))", "len(text) * 59999 * 30000")
+    assert comparer.only_remembers(project.base, better) is None
+    project.slot.close()
