@@ -2,14 +2,16 @@
 
 import json
 import math
+import re
 from statistics import fmean, stdev
 
 import numpy as np
 import pytest
 
-import ratchet
 from benchmarks.examples import World, keep_if_better, with_ratchet
+from ratchet.api import Repo
 from ratchet.judge import Sample
+from ratchet.project import Project
 from ratchet.proof.examples import error_of_examples
 from ratchet.reading.examples import gather, read_examples
 from ratchet.web.server import make_app
@@ -68,7 +70,7 @@ def test_those_set_aside_prove_and_give_the_headline_and_no_agent_hears_of_them(
     assert task.json("show", 4)["examples"]["broke_ids"] == broke
     assert f"about {broke[0]}" in task.ratchet("show", 4).stdout
 
-    page = make_app(ratchet.Repo(task.root), "t").test_client().get("/t/experiment?id=4").text
+    page = make_app(Repo(Project(task.root)), "t").test_client().get("/t/experiment?id=4").text
     assert f"Broke {len(broke)}: {broke[0]}" in page and f"about {broke[0]}" in page
     task.ratchet("report", "-o", task.shared / "night.html")
     assert ", on the examples set aside</h1>" in (task.shared / "night.html").read_text()
@@ -79,8 +81,9 @@ def test_those_set_aside_prove_and_give_the_headline_and_no_agent_hears_of_them(
     failing = min(id for id in SHOWN if int(id[1:-1]) >= 60)
     assert f"{failing} = 0 about {failing}" in prompt and f"#4 broke {len(broke)}: {broke[0]}" in prompt
     assert f"about {broke[0]}" in record
-    figures = [f"{status['progress'][side]:.6g}" for side in headline]
-    assert [told for told in (*ASIDE, "7654321", *figures) if told in prompt + record] == []
+    assert [told for told in (*ASIDE, "7654321") if told in prompt + record] == []
+    numbers = re.findall(r"\d+\.\d+", re.sub(r".*(_seconds|_mb)\b.*", "", prompt + record))
+    assert f"{status['best']:.6g}" in numbers and f"{status['progress']['after']:.6g}" not in numbers
     assert "'SECRET'" not in record
 
 
