@@ -81,10 +81,11 @@ def launched_slots():
             return seconds_each(lab)
 
     with tempfile.TemporaryDirectory() as home:
-        local, one, four = seconds(24), seconds(24, launch=[here(home)]), seconds(96, launch=[here(home)] * 4)
+        local, one = seconds(16), seconds(16, launch=[here(home)])
+        local_four, four = seconds(64, slots=4), seconds(64, launch=[here(home)] * 4)
     yield Row(
         f"experiments an hour, launched: {3600 / four:,.0f} on 4 slots against {3600 / one:,.0f} on 1: "
-        f"{one / four:.2f}× (at least 3.5×)",
+        f"{one / four:.2f}× (at least 3.5×); local slots give {local / local_four:.2f}×",
         one / four >= 3.5,
     )
     yield Row(

@@ -27,7 +27,7 @@ def write_status(status: Status) -> Sheet:
     sheet.line((status.run, "bold"), "  ", *_headline(status), cut=True)
     sheet.field("Why", one_line(status.why, MESSAGE) if status.branch and status.state != "blocked" else "")
     sheet.field("Now", *_now(status), cut=True)
-    sheet.field("Slots", *(str(slot).removeprefix("slot ") for slot in status.slots), cut=True)
+    sheet.field("Slots", *_slots(status), cut=True)
     sheet.field("Best", (marked_progress(status), "bold" if status.counts["kept"] else ""))
     sheet.field("Promising", promising(status), cut=True)
     sheet.field("Evidence", *_evidence(status))
@@ -135,6 +135,11 @@ def _now(status: Status) -> Iterator[str]:
         yield f"and {len(status.doing) - len(shown)} more in flight"
     if status.state == "running" and not status.activity and not status.doing:
         yield "between experiments"
+
+
+def _slots(status: Status) -> Iterator[str]:
+    for slot in status.slots:
+        yield f"{slot.number} {slot.state}: {slot.detail or slot.name or 'no answer yet'} ({slot.entry})"
 
 
 def _evidence(status: Status) -> Iterator[Cell]:

@@ -97,7 +97,9 @@ def test_twenty_cuts_and_five_kills_lose_nothing_and_leave_nothing(lab):
 
     log = {row["id"]: row for row in lab.log()}
     assert {id: log[id] for id in finished} == finished
-    ended = [row for row in log.values() if row["id"] and row["finished_at"]]
+    in_hand = [row for row in log.values() if row["reason"] == "the daemon was killed"]
+    assert len(in_hand) <= faults.count("kill")
+    ended = [row for row in log.values() if row["id"] and row not in in_hand]
     assert [row["outcome"] for row in ended] == ["discarded" if row["id"] % 3 else "kept" for row in ended]
     keeps = [row for row in ended if row["outcome"] == "kept"]
     assert lab.branch() == [row["commit"] for row in keeps]

@@ -133,9 +133,10 @@ class Connection:
         except Lost as error:
             why = str(error)
         finally:
+            before = list(self._said)
             self._end_processes(at_once=why is not None)
             self._process.stdout.close()
-            self._fail(why)
+            self._fail(why, before if why else list(self._said))  # what it says of being ended is no cause
 
     @property
     def _patience(self) -> float:
@@ -179,8 +180,8 @@ class Connection:
         self._process.wait()
         os.close(self._lifeline)
 
-    def _fail(self, why: str | None) -> None:
-        said = " ".join(list(self._said)).rstrip(".")
+    def _fail(self, why: str | None, lines: list[str]) -> None:
+        said = " ".join(lines).rstrip(".")
         advice = next((text for pattern, text in _ADVICE.items() if re.search(pattern, said)), None)
         if not (why or self.host.done() or self._process.returncode):
             advice = "It must pass its standard input on, as `docker run -i` does"
