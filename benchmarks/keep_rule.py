@@ -192,11 +192,12 @@ def idle(seeds: range, slack: float) -> Iterator[Line]:
 def luck(seeds: range, slack: float) -> Iterator[Line]:
     yield "\nnights of 100 evaluations with no real gain that move the branch (target 5% where steady)", True
     for name, world in MACHINES.items():
+        some = seeds if name == "steady" else seeds[: math.ceil(len(seeds) / 4)]
         moved = {
             cost: 100
             * fmean(
                 bool(Simulated(replace(world, seconds=seconds), n, repeat(0.0)).ratchet().branch)
-                for n in seeds
+                for n in some
             )
             for cost, seconds in COSTS.items()
         }

@@ -20,7 +20,7 @@ TREES_WITH_EXAMPLES = 8  # whose examples are, since those take room
 CLOSE = 3.0  # values that differ by fewer standard deviations may be the same
 # Most ideas change little, so the close results of other trees help to tell a tree's value from its luck. Each
 # weighs this much of a measurement, and is taken to be this many standard deviations worse than the tree.
-NEIGHBOUR_WEIGHT, NEIGHBOUR_LOSS = 0.15, 0.9
+NEIGHBOUR_WEIGHT, NEIGHBOUR_LOSS = 0.15, 1.15
 SCATTER_MARGIN = 1.3  # times the median step between results, which pure noise would make 0.95 of its sd
 
 
