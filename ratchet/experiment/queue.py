@@ -69,7 +69,7 @@ class Queue:
     def begin_next(self, in_flight: set[int]) -> QueueItem | None:
         """Resume a parked experiment or begin a new one, and return it.
 
-        Returns None if the budget is spent, too many are parked, or those in flight need the evaluations that are left.
+        Returns None if the budget is spent, too many are parked, or those in flight need the money that is left.
         """
         parked, left_to_start = self._parked(in_flight), self.journal.experiments_left_to_start()
         left_to_start_or_resume = left_to_start + len(parked)
@@ -77,7 +77,7 @@ class Queue:
             return self._resume(row)
         if left_to_start <= 0 or (parked and len(parked) + len(in_flight) >= MAX_PARKED):
             return None
-        if in_flight and self.budget.evaluations_left() < len(in_flight) + 1:
+        if in_flight and self.budget.evaluations_paid_for() < len(in_flight) + 1:
             return None
         # The tuner cannot read suggestions, so they wait for an agent that can.
         run, instructions = self.journal.run.name, self.instructions.value

@@ -111,7 +111,8 @@ class ProofRunner:
         changes, since = self.head.changes, float(self.ledger.measurements_since_proof)
         if changes and self.settings.value.metric.reaches_target(changes[-1].value):
             since = float("inf")
-        return self.proofs.due(self.evaluator.free_pairs, self.ledger.noise, since)
+        affordable = self.evaluator.affordable_pairs() >= 1
+        return affordable and self.proofs.due(self.evaluator.free_pairs, self.ledger.noise, since)
 
     def pairs_needed(self) -> int:
         """Return how many pairs the budget must keep for the last proof."""

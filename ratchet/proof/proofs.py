@@ -25,6 +25,7 @@ class Proofs:
         False  # they ask the examples set aside, which each answer wears out, so all changes go together
     )
     _tried: set[Group] = field(default_factory=set)  # a second try at one of these would only help luck
+    _cut_short: set[Group] = field(default_factory=set)  # those among them that the next proof takes up again
 
     def due(self, free_pairs: int, noise: Noise, evaluations_since_proof: float) -> bool:
         """Check whether a clear change can be proven for free, or the evaluations since the last proof earn one."""
@@ -41,15 +42,17 @@ class Proofs:
 
     def prove(self, prover: Prover, keep: Keep) -> None:
         """Prove one group after another, until each has been tried or the budget ends."""
-        bench, waiting = (
-            prover.bench,
-            set(self.head.ids),
-        )  # those that other slots add meanwhile wait for the next
+        # Changes that other slots add meanwhile wait for the next proof.
+        bench, waiting = prover.bench, set(self.head.ids)
+        self._tried, self._cut_short = self._tried - self._cut_short, set()
         while bench.affordable_pairs() >= 1:
             if not (group := next(self._groups(is_cheap(bench.free_pairs), waiting), None)):
                 return
             self._tried.add(group)
+            self._cut_short.add(group)
             self._prove(prover, keep, self._with_needs(group, self.head.fits), waiting)
+            if bench.affordable_pairs() >= 1:
+                self._cut_short.remove(group)
 
     def _groups(self, cheap: bool, among: set[int] | None = None) -> Iterator[Group]:
         """Yield the untried groups: each clear change alone if that is cheap, then all clear ones, then all."""
@@ -61,11 +64,12 @@ class Proofs:
 
     def _prove(self, prover: Prover, keep: Keep, group: Group, waiting: set[int]) -> None:
         head, best = self.head, self.head.best
-        self._tried.add(group)
         version = head.with_only(group)
         try:
             found = prover.proof(best, version)
             over = prover.members_over_limit(best, version, found) if found.proven else {}
+            if prover.bench.affordable_pairs() >= 1:
+                self._tried.add(group)  # it may have grown by the changes that it needs
         except CandidateFailed as failed:
             seed = failed.seed
             whole = self._with_needs(

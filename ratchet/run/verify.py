@@ -29,7 +29,7 @@ _EACH_SECONDS = 20.0
 
 def hold_back(runtime: Runtime, pairs_for_proof: int = 0) -> None:
     """Keep the time and the money for the last proof, and for the verification as the run stands now."""
-    runtime.budget.hold_back(2 * (pairs_for_proof + sum(_least_pairs(runtime).values())))
+    runtime.budget.hold_back(2 * sum(_least_pairs(runtime).values()), 2 * pairs_for_proof)
 
 
 def evaluations(settings: Settings) -> int:

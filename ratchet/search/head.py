@@ -7,6 +7,8 @@ from typing import Protocol
 
 from ratchet.services.branch import Version
 
+_UNFIT = "its edits no longer fit the branch"
+
 
 @dataclass(frozen=True)
 class Promising:
@@ -64,7 +66,7 @@ class Head:
         """Return the best with all promising changes applied. With none, it is the best itself."""
         with self._lock:
             if not self._version:
-                self._drop_unfitting("its edits no longer fit the branch")
+                self._drop_unfitting(_UNFIT)
                 self._version = self.with_only(self.ids)
             return self._version
 
@@ -108,6 +110,7 @@ class Head:
                 return False
             move_branch()
             self.changes, self._version = tuple(one for one in self.changes if one.id not in ids), None
+            self._drop_unfitting(_UNFIT)
             return True
 
     def _drop_unfitting(self, why: str) -> None:

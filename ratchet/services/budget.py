@@ -67,7 +67,7 @@ class Budget:
         self._began = began - allowance.spent_seconds
         self._changed = threading.Condition()
         self._reserved = list[float]()
-        self._held_back = 0  # evaluations
+        self._for_verification = self._for_proof = 0  # evaluations that are held back
 
     @property
     def evaluation_seconds(self) -> float:
@@ -98,9 +98,9 @@ class Budget:
     def set_limits(self, limits: Limits) -> None:
         self._change(experiments=limits.experiments, seconds=limits.seconds, usd=limits.usd)
 
-    def hold_back(self, evaluations: int) -> None:
-        """Keep the time and the money for this many evaluations for the end: the last proof and the verification."""
-        self._held_back = evaluations
+    def hold_back(self, for_verification: int, for_proof: int = 0) -> None:
+        """Keep the time and the money for this many evaluations for the end of the run."""
+        self._for_verification, self._for_proof = for_verification, for_proof
 
     def experiments_left(self) -> float:
         row = self._row
@@ -112,11 +112,12 @@ class Budget:
 
     def working_seconds(self) -> float:
         """Return the time that experiments may still use."""
-        held_back = self._held_back * (self.evaluation_seconds * _TIME_MARGIN + 0.05)
+        each = self.evaluation_seconds * _TIME_MARGIN + 0.05
+        held_back = self._for_verification * each
         if held_back:  # a noisy gain takes more pairs to verify, and a long run can spare the time for them
             whole = self._row.seconds or (self._row.deadline or self._row.at) - self._row.at
             held_back = max(held_back, min(_VERIFY_SECONDS, _VERIFY_SHARE * whole))
-        return self.seconds_left() - held_back
+        return self.seconds_left() - held_back - self._for_proof * each
 
     def usd_left(self) -> float | None:
         """Return what is neither spent, reserved nor held back, or None without a dollar limit."""
@@ -138,10 +139,13 @@ class Budget:
 
     def evaluations_left(self) -> float:
         """Return how many evaluations the time and the money still allow."""
-        by_time, usd = self.working_seconds() / max(self.evaluation_seconds, 1e-9), self.usd_left()
-        if usd is None or not self.evaluation_usd:
-            return by_time
-        return min(by_time, math.floor((usd + sum(self._reserved)) / self.evaluation_usd + 1e-6))
+        return min(self.working_seconds() / max(self.evaluation_seconds, 1e-9), self.evaluations_paid_for())
+
+    def evaluations_paid_for(self) -> float:
+        """Return how many evaluations the money still allows."""
+        if (usd := self.usd_left()) is None or not self.evaluation_usd:
+            return math.inf
+        return math.floor((usd + sum(self._reserved)) / self.evaluation_usd + 1e-6)
 
     def whole_seconds(self) -> float:
         """Return all the time that this `ratchet run` was given, which is infinite without a limit."""
@@ -182,7 +186,7 @@ class Budget:
             self._change(evaluation_usd=max(self.evaluation_usd, usd), evaluation_seconds=mean)
 
     def _held_back_usd(self) -> float:
-        return self._held_back * self.evaluation_usd
+        return (self._for_verification + self._for_proof) * self.evaluation_usd
 
     def _change(self, **fields: Any) -> None:
         with self._changed:

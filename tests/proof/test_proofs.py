@@ -77,6 +77,18 @@ def test_an_undecided_group_is_not_tried_again_until_it_changes():
     assert (made.finish().spent, made.head.ids) == (spent, [1])
 
 
+def test_a_group_whose_proof_the_budget_cut_short_is_taken_up_again():
+    made = looking(night({1: 2.5}, budget=9), _1=1)
+    assert fates(made) == ((), [1], [])
+    made.budget = 100
+    assert fates(made.finish()) == ((1,), [], [])
+
+
+def test_a_faint_change_that_no_longer_fits_after_a_keep_is_dropped():
+    made = night({1: 5, 2: 9, 3: 5}, fits=lambda id, onto: id != 1 or 2 not in onto)
+    assert fates(looking(made, _1=1, _2=9, _3=1)) == ((2, 3), [], [1])
+
+
 def test_where_pairs_are_free_each_change_is_proven_alone_and_at_once():
     made = night({1: 9, 2: 0, 3: 9}, seconds=0.1)
     for id, branch in ((1, (1,)), (2, (1,)), (3, (1, 3))):

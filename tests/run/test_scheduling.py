@@ -142,6 +142,17 @@ def test_a_resumed_budget_knows_what_was_spent_and_what_an_evaluation_takes():
     assert resumed.why_spent() == "the time is up"
 
 
+def test_the_last_proof_has_its_time_beside_the_share_that_a_long_run_gives_its_verification():
+    night = budget(seconds=28800.0, spent_seconds=28670.0)
+    night.note_evaluation_cost(0.0, seconds=5)
+    night.hold_back(4, for_proof=6)
+    assert night.why_spent() == "the time is up"
+    night = budget(seconds=28800.0, spent_seconds=28800.0 - 120 - 6 * 6.3)
+    night.note_evaluation_cost(0.0, seconds=5)
+    night.hold_back(4)
+    assert night.evaluations_left() >= 6
+
+
 class Rig:
     """A loop whose experiments do what `script(experiment)` says, and are discarded if that returns."""
 
