@@ -69,3 +69,17 @@ def test_it_goes_on_without_a_new_run(lab, frozen):
     assert lab.status()["run"] == frozen["status"]["run"]
     assert lab.branch() == [row["commit"] for row in log if row["outcome"] == "kept"]
     lab.git("fsck", "--strict")
+
+
+def test_a_waiting_near_miss_goes_on_as_promising_and_a_part_of_a_bundle_can_be_undone(lab):
+    shutil.rmtree(lab.root)
+    with tarfile.open(Path(__file__).parents[1] / "frozen/bundles.tar.xz") as archive:
+        archive.extractall(lab.root, filter="data")
+    log = lab.log()
+    assert lab.outcomes() == ["discarded", "discarded", "kept", "promising", "rejected"]
+    assert log[3]["proven_with"] == [1, 2] and log[1]["reason"].startswith("kept as a part of experiment 3")
+    assert lab.run(0)[4]["outcome"] == "kept"
+    lab.ratchet("undo", 1)
+    lab.ratchet("apply", "--branch", "taken")
+    for branch in ("ratchet/frozen", "taken"):
+        assert lab.git("diff", "--name-only", "main", branch).split() == ["playground/2", "playground/4"]
