@@ -5,7 +5,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # Or each of the tests' many daemons compiles ratchet anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-live test-clis test-hosts lint bench bench-page bench-soak bench-judge bench-idle bench-nights bench-pairs bench-tuner bench-team
+.PHONY: demo test test-long test-live test-clis test-hosts lint bench bench-page bench-soak bench-judge bench-idle bench-nights bench-pairs bench-behaviour bench-tuner bench-team
 
 demo: .venv/has-ratchet
 	@$(BIN)/ratchet run --agent tuner --experiments 30 --for 2m20s
@@ -56,6 +56,10 @@ bench-nights: .venv/has-dev .venv/has-bench
 
 bench-pairs: .venv/has-dev
 	$(BIN)/python -m benchmarks.pairs
+
+bench-behaviour: .venv/has-dev
+	$(BIN)/python -m benchmarks.behaviour.libraries
+	$(BIN)/python -m benchmarks.behaviour.programs
 
 bench-tuner: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks.tuner

@@ -1,4 +1,4 @@
-"""Stand in for a model in walkthrough.md: make one of three prepared changes to sqlparse 0.6.1."""
+"""Stand in for a model in walkthrough.md: make one of four prepared changes to sqlparse 0.6.1."""
 
 import os
 from pathlib import Path
@@ -36,11 +36,22 @@ CACHED_KINDS = """\
             _KINDS[ttype] = ttype in T.Keyword, ttype in T.Whitespace, ttype in T.Newline
         self.is_keyword, self.is_whitespace, self.is_newline = _KINDS[ttype]
 """
+STACK = "    stack = engine.FilterStack(strip_semicolon=strip_semicolon)\n"
+SHORT_CUT = """\
+    marks = ('"', '`', '$', '#', '--', '/*', '\\\\', 'BEGIN', 'CREATE', 'GO')
+    if type(sql) is str and sql.rstrip().endswith(';') and not strip_semicolon:
+        if not any(mark in sql.upper() for mark in marks):
+            import re
+            return [one.strip() for one in re.findall("(?:'[^']*'|[^;'])*;", sql)]
+"""
 
 # Each hypothesis has its edits: a file of sqlparse, the old text and the new text.
 IDEAS = {
     "Do not convert keywords to upper case": [
         ("sql.py", "value.upper() if self.is_keyword else value", "value"),
+    ],
+    "Split plain statements with one regular expression": [
+        ("__init__.py", STACK, SHORT_CUT + STACK),
     ],
     "Classify each token with fewer calls": [
         ("lexer.py", FLAGS, FLAGS + COMBINE),
@@ -56,5 +67,6 @@ IDEAS = {
 hypothesis = list(IDEAS)[(int(os.environ["RATCHET_EXPERIMENT"]) - 1) % len(IDEAS)]
 for name, old, new in IDEAS[hypothesis]:
     path = Path("sqlparse", name)
-    path.write_text(path.read_text().replace(old, new, 1))
+    if new not in path.read_text() or len(new) < len(old):  # asked for a repair, it changes nothing
+        path.write_text(path.read_text().replace(old, new, 1))
 print(f"Hypothesis: {hypothesis}")

@@ -11,6 +11,7 @@ from ratchet.behaviour.commands import Command
 from ratchet.behaviour.recorded import Recording, record
 from ratchet.behaviour.sides import Agreement, Difference, Side
 from ratchet.config import Settings
+from ratchet.reading.units import involves_time
 
 Known = Mapping[str, Sequence[Any]]  # by kind, the `case` of earlier differences
 
@@ -20,6 +21,15 @@ _LITERAL = re.compile(r"""'([^'\n\\]{1,24})'|"([^"\n\\]{1,24})\"""")
 
 def _seed() -> int:
     return secrets.randbelow(2**31 - 1)
+
+
+def knowing_unit(settings: Settings, unit: str) -> Settings:
+    """Return settings that count as timed also if only the metric's unit shows that, as in `results.mean: 3 ms`."""
+    if settings.is_timed or not involves_time(unit):
+        return settings
+    return settings.model_copy(
+        update={"evaluate": settings.evaluate.model_copy(update={"pairing": "in-turn"})}
+    )
 
 
 class Comparer:

@@ -13,7 +13,7 @@ from ratchet.config import Evaluate
 from ratchet.errors import SetupError
 from ratchet.evaluation.probes import GIVEN, Output, Probe
 
-_PROPOSED, _LEAST_SHARE = 8, 0.002
+_PROPOSED, _LEAST_SHARE = 12, 0.002
 _SLOWDOWN = 5  # how much longer than usual a command may take while it is watched
 
 
@@ -29,7 +29,9 @@ class Recording:
 
 @dataclass(frozen=True)
 class Profile:
-    functions: list[str]  # the editable ones that fixed code calls, the dearest first
+    functions: list[
+        str
+    ]  # those that fixed code calls, the dearest first, and then those that a package exports
     lines: dict[tuple[str, int], int]  # how often each editable line ran, by path and number
 
 
@@ -73,13 +75,15 @@ def _watch(
 def profile(base: Side, run: str, editable: Collection[str], timeout: float) -> Profile:
     """Find out which editable Python code a command runs."""
     seconds, lines = Counter[str](), Counter[tuple[str, int]]()
+    exported = []
     for line in _watch(base, run, {"editable": sorted(editable)}, 1, timeout)[1]:
         if "name" in line:
             seconds[line["name"]] += line["seconds"]
+        exported += [line["exported"]] if "exported" in line else []
         for path, number, count in line.get("lines", ()):
             lines[path, number] += count
-    dearest = seconds.most_common(_PROPOSED)
-    return Profile([name for name, spent in dearest if spent >= _LEAST_SHARE * seconds.total()], dict(lines))
+    dearest = [name for name, spent in seconds.most_common() if spent >= _LEAST_SHARE * seconds.total()]
+    return Profile(list(dict.fromkeys([*dearest, *sorted(exported)]))[:_PROPOSED], dict(lines))
 
 
 def record(base: Side, names: Sequence[str], steps: Evaluate, seeds: tuple[int, int]) -> Recording:

@@ -26,9 +26,9 @@ def note(runtime: Runtime) -> None:
         )
     if runtime.behaviour.covers is None and "unchecked" in known:  # it takes a run of the base to tell
         found["unchecked"] = known["unchecked"]
-    elif runtime.behaviour.covers == [] and settings.compares_behaviour:
+    elif runtime.behaviour.covers == [] and runtime.behaviour.wanted.compares_behaviour:
         found["unchecked"] = NOTHING_TO_COMPARE
-    elif sealed and not settings.evaluate.score and not settings.compares_behaviour:
+    elif sealed and not settings.evaluate.score and not runtime.behaviour.wanted.compares_behaviour:
         found["unchecked"] = (
             "Nothing checks what `run` made, so a candidate could skip the work; a `score` step can."
         )

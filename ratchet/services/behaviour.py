@@ -5,7 +5,7 @@ import threading
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ratchet.behaviour.comparer import Comparer
+from ratchet.behaviour.comparer import Comparer, knowing_unit
 from ratchet.behaviour.recorded import Recording
 from ratchet.behaviour.sides import Agreement, Difference, Side
 from ratchet.config import Settings
@@ -43,6 +43,11 @@ class Behaviour:
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     @property
+    def wanted(self) -> Settings:
+        """Return the settings by which behaviour is compared."""
+        return knowing_unit(self.settings.value, self.journal.run.unit)
+
+    @property
     def covers(self) -> list[str] | None:
         """Say what is compared. It is None until `learn` has run."""
         if self._made_for is None:
@@ -55,7 +60,7 @@ class Behaviour:
         Settings that cannot work raise SetupError at the start. Saved during a run, they only bring a warning.
         """
         with self._lock:
-            settings = self.settings.value
+            settings = self.wanted
             wanted = (settings.behaviour, settings.compares_behaviour, settings.evaluate.env)
             if wanted != self._made_for:
                 try:
@@ -99,7 +104,7 @@ class Behaviour:
         if isinstance(found, Difference):
             return _failure(found)
         sides = self.side(activity, slot, parent), self.side(activity, slot, version)
-        if self.settings.value.is_timed and (remembers := comparer.only_remembers(*sides)):
+        if self.wanted.is_timed and (remembers := comparer.only_remembers(*sides)):
             return Failure(Outcome.REJECTED, remembers)
         self._agreed[version.commit.tree] = words = f"; agrees with {whose} on {_inputs(found)}"
         return words
@@ -111,7 +116,7 @@ class Behaviour:
         if not (comparer := self.learn(activity, slot)):
             return (
                 True,
-                "Its behaviour was not compared with the base's." * self.settings.value.compares_behaviour,
+                "Its behaviour was not compared with the base's." * self.wanted.compares_behaviour,
             )
         activity.show("comparing the best's behaviour with the base's")
         base, seconds = self.branch.base, max(1.0, min(_LONGER * self._seconds(), seconds_left / 6))
@@ -189,7 +194,7 @@ class Behaviour:
         """Return a version's editable Python code, if `calls` can use its constants."""
         pool, found = self.pool.value, list[bytes]()
         for path, entry in (
-            pool.layout.editable(version.commit).items() if self.settings.value.behaviour.calls else ()
+            pool.layout.editable(version.commit).items() if self.wanted.behaviour.calls else ()
         ):
             if path.endswith((".py", ".pyx")) and sum(map(len, found)) < _SOURCE_BYTES:
                 found += [file.data] if (file := pool.repository.read(entry)) else []

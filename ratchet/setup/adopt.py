@@ -180,7 +180,7 @@ def _propose(
     notes = [*_about_guesses(answers, draft, table, editable), *draft.notes, *_about_copies(draft, table)]
     if draft.ran and not draft.ran.failure:
         notes.append(_about_metric(validate(table, "The answers").metric, draft.ran))
-    if validate(table, "The answers").compares_run:
+    if draft.with_unit(metric).compares_run:
         table |= {"behaviour": draft.sameness.table} if draft.sameness.table else {}
         notes += draft.sameness.notes if draft.sameness.table.get("calls") or not prepared else []
     if is_karpathy:

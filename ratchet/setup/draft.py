@@ -4,13 +4,16 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
+from ratchet.behaviour.comparer import knowing_unit
 from ratchet.config import Settings, validate
 from ratchet.errors import Outage, RatchetError
 from ratchet.evaluation.outputs import is_litter
 from ratchet.project import is_foreign
+from ratchet.reading.metrics import MetricReader, Unreadable
 from ratchet.repo.files import below
 from ratchet.repo.git import Repository
 from ratchet.run import written
@@ -180,12 +183,21 @@ class Draft:
         self._try_comparing(rehearsal, ran, say)
         return True
 
+    def with_unit(self, metric: dict[str, Any]) -> Settings:
+        """Return the settings for this metric, which count as timed if `run` has printed it as a time."""
+        metric = metric | {"combine": "geomean"} if "*" in metric["name"].split(".") else metric
+        settings, unit = validate(self.table(metric), "The answers"), ""
+        (reader := MetricReader([metric["name"]], None, settings.metric.combine)).feed(
+            self.ran.output.encode() if self.ran else b""
+        )
+        with suppress(Unreadable):
+            unit = reader.read(metric["name"]).unit
+        return knowing_unit(settings, unit)
+
     def _try_comparing(self, rehearsal: Rehearsal, ran: Step, say: Callable[[str], None]) -> None:
         """Find out how behaviour can be compared, if the metric is, or may turn out to be, a time or a memory."""
         name = self._answers.values.get("metric")
-        settings = validate(
-            self.table(_ANY_METRIC | ({"name": name.replace("*", "any")} if name else {})), "The answers"
-        )
+        settings = self.with_unit(_ANY_METRIC | ({"name": name} if name else {}))
         if not ran.failure and settings.compares_run and (name or ran.seconds < _QUICK_SECONDS):
             say("    the same again, to see what can be compared")
             self.sameness = sameness.propose(settings, rehearsal.side(ran), self._editable)

@@ -125,7 +125,7 @@ class Planter:
 
 def checks(runtime: Runtime, activity: Activity) -> Iterator[Check]:
     """Say for `doctor` what is compared, and test a set-up that is quick and free."""
-    settings, budget = runtime.settings.value, runtime.budget
+    settings, budget = runtime.behaviour.wanted, runtime.budget
     if comparer := runtime.behaviour.learn(activity, runtime.scheduler.slots[0]):
         yield Check("same", "ok", f"A candidate must agree with the base on {' and '.join(comparer.covers)}.")
     elif settings.behaviour.same is False and (settings.behaviour.calls or settings.behaviour.observe):

@@ -44,6 +44,13 @@ def test_what_differs_is_rejected_and_what_agrees_is_kept_and_verified(timed):
     )
 
 
+def test_a_metric_that_only_its_unit_shows_to_be_a_time_is_compared_too(timed):
+    timed.commit({"prepare/run.sh": RUN.replace("seconds: $A", "mean: $A ms")})
+    timed.configure(metric={"name": "mean"})
+    timed.script("put B 1; put A 50")
+    assert timed.run(1)[1]["reason"].startswith("behaves differently")
+
+
 def test_the_agent_repairs_a_difference_that_it_is_told_of(timed):
     timed.configure(team={"repair": True})
     timed.script(

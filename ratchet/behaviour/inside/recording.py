@@ -22,7 +22,7 @@ from .storing import Made, dump, in_project, resolve
 
 _OUT = os.environ.get("RATCHET_OUT", ".")
 _KEPT, _LOOKED_AT, _BYTES = 400, 20_000, 8_000_000  # calls of one function; the bytes that those may take
-_TRACE_SECONDS = 5.0
+_TRACE_SECONDS = 2.0
 
 
 def start(request: dict[str, Any]) -> None:
@@ -159,10 +159,12 @@ class _Profiler:
     """Finds the editable functions that fixed code calls, and the editable lines that run within them."""
 
     def __init__(self, editable: set[str]) -> None:
-        self._editable, self._depth, self._began = editable, 0, 0.0
+        self._editable, self._began = editable, 0.0
+        self._outermost: FrameType | None = None
         self._until: float | None = None
         self._seconds: dict[tuple[str, str], float] = collections.defaultdict(float)
         self._lines: collections.Counter[tuple[str, int]] = collections.Counter()
+        self._reached: set[tuple[str, str]] = set()
         self._importing = False
         atexit.register(self._report)
         sys.settrace(self._call)
@@ -170,7 +172,8 @@ class _Profiler:
     def _call(self, frame: FrameType, event: str, _: Any) -> Any:
         if in_project(frame.f_code.co_filename) not in self._editable:
             return None
-        if not self._depth:
+        if not self._outermost:
+            self._outermost = frame
             imported = frame.f_globals.get("__name__") != "__main__"
             self._began, self._importing = (
                 time.perf_counter(),
@@ -179,7 +182,8 @@ class _Profiler:
             self._until = self._until or (None if self._importing else self._began + _TRACE_SECONDS)
         elif self._until and time.perf_counter() > self._until:
             return None  # enough lines are known
-        self._depth += 1
+        if not self._importing:
+            self._reached.add((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
         return self._step
 
     def _step(self, frame: FrameType, event: str, _: Any) -> Any:
@@ -187,11 +191,9 @@ class _Profiler:
         if event == "line" and not self._importing:
             self._lines[code.co_filename, frame.f_lineno] += 1
             frame.f_trace_lines = time.perf_counter() < (self._until or 0)
-        elif event == "return":
-            self._depth -= 1
-            if not self._depth:
-                name = getattr(code, "co_qualname", code.co_name)
-                self._seconds[frame.f_globals.get("__name__", ""), name] += time.perf_counter() - self._began
+        elif event == "return" and frame is self._outermost:
+            self._outermost, name = None, getattr(code, "co_qualname", code.co_name)
+            self._seconds[frame.f_globals.get("__name__", ""), name] += time.perf_counter() - self._began
         return self._step
 
     def _report(self) -> None:
@@ -201,6 +203,13 @@ class _Profiler:
                 module, function[: -len(".__init__")] if function.endswith(".__init__") else function
             ):
                 _write(name=name, seconds=seconds)
+        for module, function in self._reached:
+            package = module.partition(".")[0]
+            if (
+                hasattr(sys.modules.get(package), "__path__")
+                and _public_name(module, function) == f"{package}:{function}"
+            ):
+                _write(exported=f"{package}:{function}")
         _write(lines=[[in_project(file), line, count] for (file, line), count in self._lines.items()])
 
 
