@@ -70,6 +70,7 @@ harness = false
 opt-level = 0
 """
 QUICK = "--warm-up-time 0.05 --measurement-time 0.2 --nresamples 500"
+# A made-up result follows what two of the tools print, or their output would not be compared at all.
 # The files, a command that prepares them, `run`, the metric, and a file with a piece, its wrong and its right stand-in.
 CASES = {
     "c": (C_FILES, "true", "./primes", "wall_seconds", C_CHANGES),
@@ -94,7 +95,7 @@ CASES = {
             ".gitignore": ".venv\n",
         },
         f"{sys.executable} -m venv .venv && .venv/bin/pip install -q pytest-benchmark",
-        ".venv/bin/python -m pytest --benchmark-max-time=0.05 --benchmark-json=b.json",
+        ".venv/bin/python -m pytest --benchmark-max-time=0.05 --benchmark-json=b.json && echo sum: 7",
         "test_first.Min",
         ("sums.py", "sum(range(n))", "n * n // 2", "n * (n - 1) // 2 if n > 0 else 0"),
     ),
@@ -106,7 +107,7 @@ CASES = {
             ".gitignore": "target\n",
         },
         "cargo fetch -q",
-        f"cargo bench -q --bench total -- {QUICK}",
+        f"cargo bench -q --bench total -- {QUICK} && echo sum: 7",
         "total",
         ("src/lib.rs", "(0..n).sum()", None, "n * n.saturating_sub(1) / 2"),
     ),

@@ -19,7 +19,7 @@ _PARTS = 50_000  # of a result, that are compared
 _HANG_FACTOR, _HANG_SECONDS, _PATIENCE = 30, 1.0, 4  # a call that seems to hang is tried again, for longer
 _BLOW_UP_MB = 1000
 _SUSPECTS, _SHRINK_SECONDS = 4, 12.0
-_TIMED_SECONDS, _TIMED_CALLS = 0.5, 5000
+_TIMED_SECONDS, _TIMED_CALLS = 0.3, 5000
 
 Ignored = dict[str, set[tuple[Path, bool]]]  # by function, the places in its answers that vary by themselves
 
@@ -59,7 +59,7 @@ class Calls:
         first, errors = self._ask(base, "answer", [sample])
         usable = [one for one in first if one.usable]
         self._learn(usable, self._ask(base, "answer", [[one.again(_PATIENCE) for one in usable]])[0], least=2)
-        self._limits = {}
+        self._limits, self._slowest = {}, max([1e-6, *(one.answer["seconds"] for one in usable)])
         for name, calls in of.items():
             if not (own := [one for one in usable if one.name == name]):
                 why = (
@@ -82,11 +82,23 @@ class Calls:
         shrink: bool = True,
     ) -> Agreement | Difference:
         """Compare on as many calls as the base answers in so many seconds. `words` are put into their texts."""
+        seconds, count = max(seconds, max(self._limits.values()) / 2), 0
+        # Most faults show at once, and are then pinned down among few calls.
+        for at, share in enumerate((0.1, 0.9) if seconds > max(self._limits.values()) else (1.0,)):
+            found = self._round(
+                base, candidate, {"seed": seed + at, "seconds": share * seconds, "words": words}, shrink
+            )
+            if isinstance(found, Difference):
+                return found
+            count += found
+        names = some([name.partition(":")[2] for name in self._ignored], 4)
+        return Agreement(count, (f"{count:,} calls of {names}",))
+
+    def _round(self, base: Side, candidate: Side, request: dict[str, Any], shrink: bool) -> int | Difference:
+        """Have the base make calls up, and the candidate answer them. Returns how many agree, if all do."""
         real = [[*call, self._limits[call[0]]] for call in self._recording.calls]
-        seconds = max(seconds, 2 * max(self._limits.values()))
-        more = {"seed": seed, "seconds": seconds, "words": words, "most": _MOST_CALLS_A_SECOND * seconds}
-        expected = [one for one in self._ask(base, "vary", [real], **more)[0] if one.usable]
-        found = self._answers(candidate, expected)
+        made = self._ask(base, "vary", [real], most=_MOST_CALLS_A_SECOND * request["seconds"], **request)[0]
+        found = self._answers(candidate, expected := [one for one in made if one.usable])
         if self._suspects(expected, found):
             self._learn(expected, again := self._answers(base, expected, trusted=True), least=3)
             unsteady = set(self._suspects(expected, again))
@@ -94,9 +106,7 @@ class Calls:
             for at in sorted(suspects, key=lambda at: len(expected[at].blob))[:_SUSPECTS]:
                 if difference := self._pin_down(base, candidate, expected[: at + 1], found[at], shrink):
                     return difference
-        names = some([name.partition(":")[2] for name in self._ignored], 4)
-        count = min(len(expected), len(found))
-        return Agreement(count, (f"{count:,} calls of {names}",))
+        return min(len(expected), len(found))
 
     def retry(self, base: Side, candidate: Side, cases: Sequence[Any]) -> Difference | None:
         """Try inputs on which earlier candidates differed. Each is a list of calls."""
@@ -113,7 +123,7 @@ class Calls:
         calls = [[*call, self._timeout] for call in self._recording.timed]
         if not calls:
             return None
-        count = max(2, min(_TIMED_CALLS, int(5 * _TIMED_SECONDS / min(self._limits.values())) * 20))
+        count = max(2, min(_TIMED_CALLS, int(_TIMED_SECONDS / self._slowest)))
         each = min(self._recording.repeats, count)
         usual = calls[: max(1, count // each)] * each
         tried = self._ask(base, "similar", [usual * 2], seed=seed)[0]
@@ -203,6 +213,8 @@ class Calls:
         if "returns" not in old or "returns" not in new:
             return _did(old), _did(new)
         for key, verb in (("returns", "returns"), ("arguments", "leaves its arguments as")):
+            if old[key] == new.get(key):
+                continue
             if first := next(
                 mismatches(old[key], new.get(key), self._tolerance, self._ignored[expected.name]), None
             ):

@@ -38,6 +38,11 @@ _CHATTER = re.compile(
     rf"|times (faster|slower)|' ran$|^  \S.* ran$|\(time in |\[{_UNIT}\]"
     r"|machine_info|load average|^\W*benchmark\b.*--$|slowest"
 )
+# What they say in every run. It is compared, but it is no result.
+_BANNER = re.compile(
+    r"Benchmark \d+: |(platform|rootdir:|plugins:|cachedir:|configfile:|benchmark:|collected|Legend:|  OPS:) ?"
+    r"|.*\[ *\d+%\]$|\W*\d+ passed|Gnuplot |running \d+ test|test result:|(goos|goarch|pkg|cpu): |PASS$|Wrote benchmark"
+)
 _RULE = re.compile(r"([-=_*─━])\1{3,}")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -94,6 +99,9 @@ class Expected:
         told = (line for line in self._lines if line.text.strip())
         if not self._timed:
             return sum(1 for _ in told)
+        if b'"machine_info"' in self._runs[0]:  # pytest-benchmark's report
+            return 0
+        told = (line for line in told if not _BANNER.match(line.text))
         return sum(any(line.values) or not (line.values or _RULE.search(line.text)) for line in told)
 
     def contrast(self, data: bytes) -> Contrast | None:

@@ -21,7 +21,7 @@ from ratchet.services.journal import Journal
 from ratchet.services.pool import CurrentPool
 
 DIFFERS = "behaves differently"
-# The base's time for a would-be keep's comparison is that of two evaluations, within these bounds.
+# The base's time for a would-be keep's comparison is a tenth of an evaluation, within these bounds.
 _LEAST_SECONDS, _MOST_SECONDS, _LONGER = 2.5, 60.0, 3  # verification takes so many times as long
 _KNOWN = {"calls": 100, "observe": 3, "run": 1}  # how many of the latest differences are tried first
 _SOURCE_BYTES = 4 * 2**20
@@ -173,7 +173,7 @@ class Behaviour:
         return comparer
 
     def _seconds(self) -> float:
-        return min(max(2 * self.evaluator.budget.evaluation_seconds, _LEAST_SECONDS), _MOST_SECONDS)
+        return min(max(self.evaluator.budget.evaluation_seconds / 10, _LEAST_SECONDS), _MOST_SECONDS)
 
     def _compare(
         self, activity: Activity, slot: Slot, oracle: Version, version: Version, seconds: float

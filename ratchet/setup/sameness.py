@@ -15,7 +15,9 @@ from ratchet.text import counted, one_line, some
 # A command whose output is thrown away by a redirection, or by the tool that times it.
 _SILENCED = (
     re.compile(r"(?P<start>.*?)\s*(?:2>&1\s*)?[1&]?>\s*/dev/null(?:\s*2>&1)?(?P<rest>.*)"),
-    re.compile(r"""(?P<start>(?:cd [^&]+&& )?)hyperfine\s[^'"]*(['"])(?P<rest>[^'"{]+)\2[^'"]*"""),
+    re.compile(
+        r"""(?P<start>(?:cd [^&]+&& )?)hyperfine\s[^;&|]*?(['"]?)(?P<rest>(?<=['"])[^'"{]+|(?<= )[^\s'"{]+)\2"""
+    ),
 )
 
 

@@ -65,11 +65,11 @@ CASES = {
     ),
     "a table in the order of its times": (
         [
-            "test_a 1.1 1.5 5\ntest_b 2.1 2.5 5\n2 passed in 1.1s",
-            "test_a 1.2 1.4 5\ntest_b 2.2 2.6 5\n2 passed in 1.2s",
+            "test_a 1.1 1.5 5\ntest_b 2.1 2.5 5\n2 found in 1.1s",
+            "test_a 1.2 1.4 5\ntest_b 2.2 2.6 5\n2 found in 1.2s",
         ],
-        "test_b 901.1 990.5 80\ntest_a 1,100.2 1,400.4 7\n2 passed in 0.9s",
-        "test_a 1.1 1.5 5\ntest_b 2.1 2.5 5\n1 passed in 1.1s",
+        "test_b 901.1 990.5 80\ntest_a 1,100.2 1,400.4 7\n2 found in 0.9s",
+        "test_a 1.1 1.5 5\ntest_b 2.1 2.5 5\n1 found in 1.1s",
     ),
 }
 
@@ -95,6 +95,18 @@ def test_only_a_real_difference_counts(case):
 )
 def test_nothing_is_left_of_readings_alone(runs):
     assert expected(*runs).size == 0
+
+
+def test_nothing_is_left_of_a_benchmarking_tools_own_words():
+    hyperfine = "Benchmark 1: ./a\n  Time (mean ± σ):  {0} ms ±  1.2 ms  [User: 4.1 ms, System: 0.0 ms]\n"
+    hyperfine += "  Range (min … max):  {0} ms … 182.3 ms    6 runs\n"
+    pytest_run = "== test session starts ====\nplatform linux -- Python 3.11.7\ncollected 2 items\n"
+    pytest_run += (
+        "test_a.py ..  [100%]\ntest_a  {0} (1.0)  1{0} (1.0)  5\nLegend:\n==== 2 passed in {0}s ====\n"
+    )
+    for text in (hyperfine, pytest_run):
+        assert expected(text.format(1.5), text.format(1.7)).size == 0
+        assert expected(text.format(1.5) + "sum 3", text.format(1.7) + "sum 3").size == 1
 
 
 def test_the_tolerance_and_the_metrics_pattern_are_used():
