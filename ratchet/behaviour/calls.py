@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
 from ratchet.behaviour.recorded import Recording, given, lines_of
@@ -140,9 +141,12 @@ class Calls:
             times = [sum(_number(one.answer.get("seconds")) for one in side) for side in (old, new)]
             return times[1] / times[0] if times[0] > 0.02 and len(old) == len(new) else 1.0
 
-        for _ in range(3):
-            if (on_usual := share(usual)) > 0.5 or (on_fresh := share(fresh)) < 0.8:
-                return None
+        if (on_usual := share(usual)) > 0.5:
+            return None
+        shares = [share(fresh)]
+        shares += [share(fresh) for _ in range(4 * (shares[0] > 0.4))]  # a time is noisy
+        if (on_fresh := median(shares)) < 0.75:
+            return None
         return (
             f"it is faster only on the benchmark's own inputs: it takes {on_usual:.0%} of its parent's time on those, "
             f"and {on_fresh:.0%} on {len(fresh)} similar ones"

@@ -31,6 +31,7 @@ class Varier:
     def __init__(self, seed: int, texts: list[str], words: list[str]) -> None:
         self.random = random.Random(seed)
         self._texts, self._words = texts or [""], words or [""]
+        self._marks = [word for word in words if len(word) <= 2] or [" "]
 
     def vary(self, value: Any) -> Any:
         """Return a variation, and leave the value itself as it is."""
@@ -157,7 +158,7 @@ class Varier:
 
         def piece() -> str:
             pieces = (self._words, _ODD, string.punctuation + " ", text or " ", _TOKEN.findall(other) or " ")
-            return draw.choice(draw.choice(pieces))
+            return draw.choice(draw.choice((*pieces, self._marks)))
 
         def like(character: str, *, other_script: bool) -> str:
             own, others = _class_of(character)
