@@ -5,7 +5,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # Or each of the tests' many daemons compiles ratchet anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-live test-clis test-hosts lint bench bench-page bench-soak bench-judge bench-idle bench-nights bench-pairs bench-behaviour bench-tuner bench-team
+.PHONY: demo test test-long test-live test-clis test-hosts lint bench bench-page bench-soak bench-judge bench-idle bench-nights bench-examples bench-pairs bench-behaviour bench-tuner bench-team
 
 demo: .venv/has-ratchet
 	@$(BIN)/ratchet run --agent tuner --experiments 30 --for 2m20s
@@ -53,6 +53,9 @@ bench-idle: .venv/has-dev
 
 bench-nights: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks.real_nights --daemon --jobs 2
+
+bench-examples: .venv/has-dev
+	$(BIN)/python -m benchmarks.examples --nights 300
 
 bench-pairs: .venv/has-dev
 	$(BIN)/python -m benchmarks.pairs
