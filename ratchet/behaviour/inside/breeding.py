@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import operator
 import re
 from typing import Any
 
 from .storing import dump, load, resolve
 from .varying import Varier
+
+_SHORT = 300  # stored arguments of up to so many characters are drawn equally often
 
 
 class Breeder:
@@ -28,17 +31,21 @@ class Breeder:
                 arguments = load(blob, build=False)
                 self._real.setdefault(_look(arguments), []).append((len(blob), arguments))
         self._looks = list(self._real.values())
+        # One call with a benchmark's whole input takes as long as a thousand from tests.
+        self._weights = list(itertools.accumulate(1 / max(alike[0][0], _SHORT) for alike in self._looks))
 
     def texts(self) -> list[str]:
         """Return a text of each look, to splice with."""
-        return [one[:2000] for alike in self._looks for one in alike[0][1][0] if type(one) is str]
+        return [one[:300] for alike in self._looks for one in alike[0][1][0] if type(one) is str]
 
     def breed(self, varier: Varier) -> str | None:
         """Return the stored arguments of another call, or None if this try came to nothing. Short ones breed most."""
         draw, self._latest = varier.random, None
         with contextlib.suppress(Exception):  # such as a number that does not fit its array
             bred = self._bred and draw.random() < 0.35
-            pools = ([self._bred] * 4 if bred else draw.choices(self._looks, k=4))[: draw.choice((1, 2, 4))]
+            pools = ([self._bred] * 4 if bred else draw.choices(self._looks, cum_weights=self._weights, k=4))[
+                : draw.choice((1, 2, 4))
+            ]
             parents: list[tuple[int, Any]] = [draw.choice(pool) for pool in pools]
             size, (args, kwargs) = sorted(parents, key=operator.itemgetter(0))[0]
             if (unset := [one for one in self._options if one[0] >= len(args)]) and draw.random() < 0.15:

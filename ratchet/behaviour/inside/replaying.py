@@ -115,7 +115,7 @@ class Replay:
         breeders = {name: Breeder(name, [call[1] for call in group if call[0] == name]) for name in limits}
         texts = [text for breeder in breeders.values() for text in breeder.texts()]
         varier = Varier(request["seed"] + done, texts, request["words"])
-        real = [] if done else varier.random.sample(group, len(group))
+        real = [] if done else sorted(group, key=lambda call: -len(call[1]) * varier.random.random())
         seen: set[tuple[str, str]] = set()
         spent, in_vain = dict.fromkeys(breeders, 0.0), 0
         until, deadline = time.process_time() + self._seconds, time.monotonic() + 4 * self._seconds
