@@ -125,10 +125,15 @@ class Repo:
 
         return steering.answer(self._now(), run, id, "approved", text)
 
-    def reject(self, id: int, text: str = "", *, run: str | None = None) -> str:
-        """Turn down an experiment in the inbox. The agent gets `text` as a correction."""
+    def reject(self, id: int | str, text: str = "", *, run: str | None = None) -> str:
+        """Turn down an experiment in the inbox. The agent gets `text` as a correction.
+
+        An id such as `"s3"` removes that suggestion from the queue.
+        """
         from ratchet.run import steering
 
+        if isinstance(id, str):
+            return steering.withdraw(self._now(), run, id)
         return steering.answer(self._now(), run, id, "rejected", text)
 
     def pause(self) -> str:

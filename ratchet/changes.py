@@ -1,18 +1,56 @@
-"""Shows a change as a diff, counts its lines, and merges two changes line by line."""
+"""Shows a change as a diff, counts its lines, and moves it onto other files line by line."""
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
 
 from ratchet.alignment import Alignment
 from ratchet.records import Change, Edit, File
 from ratchet.text import decode, plain
 
 Hunk = tuple[int, int, tuple[str, ...]]  # these lines replace those from start to end
+_LONGEST_SLIDE = 50  # in lines, which keeps the work on a table of equal ones linear
 
 
 class Conflict(Exception):
     """Two changes set the same lines of this file to different things."""
+
+
+class Tree:
+    """The files of a commit, onto which changes are moved in memory. `read` gives the file of a listing's entry."""
+
+    def __init__(self, listing: Mapping[str, Any], read: Callable[[Any], File | None]) -> None:
+        self._listing, self._read = listing, read
+        self._taken: dict[str, File | None] = {}
+
+    def read(self, path: str) -> File | None:
+        return self._taken[path] if path in self._taken else self._read(self._listing.get(path))
+
+    def take(self, change: Change) -> Change:
+        """Makes the change here, and returns what that did. Raises Conflict, and then changes nothing."""
+        moved = rebase(change, self.read)
+        if paths := self.without_room(moved):
+            raise Conflict(paths[0])
+        self._taken |= {edit.path: edit.after for edit in moved}
+        return moved
+
+    def without_room(self, change: Change) -> list[str]:
+        """Lists the change's files that would stand in the place of a folder, or inside what is a file."""
+        if not (new := [edit.path for edit in change if edit.after and self._lacks(edit.path)]):
+            return []
+        edited = self._taken | {edit.path: edit.after for edit in change}
+        files = {path for path in (*self._listing, *edited) if edited.get(path, True)}
+        folders = {folder for path in files for folder in _folders(path)}
+        return [path for path in new if path in folders or not files.isdisjoint(_folders(path))]
+
+    def _lacks(self, path: str) -> bool:
+        return not self._taken.get(path, path in self._listing)
+
+
+def _folders(path: str) -> Iterator[str]:
+    return accumulate(path.split("/")[:-1], "{}/{}".format)
 
 
 def lines(file: File | None) -> list[str]:
@@ -122,25 +160,94 @@ def merge(edit: Edit, other: File | None, *, overruling: bool = False) -> File |
         raise Conflict(edit.path)
     base = lines(edit.before)
     ours, theirs = set(_hunks(base, lines(edit.after))), set(_hunks(base, lines(other)))
-    if overruling:
-        theirs = {hunk for hunk in theirs if not any(_overlap(hunk, own) for own in ours)}
-    merged: list[str] = []
-    done, inserted_at = 0, -1
-    for start, end, new in sorted(ours | theirs):
-        if start < done or start == end == inserted_at:
+    hunks: set[Hunk] = set()
+    for region in _regions(base, ours | theirs):
+        if (settled := _settle(base, region & ours, region & theirs, overruling)) is None:
             raise Conflict(edit.path)
+        hunks |= settled
+    merged: list[str] = []
+    done = 0
+    for start, end, new in sorted(hunks):
         merged += base[done:start]
         if merged and new and not merged[-1].endswith(("\n", "\r")):
             raise Conflict(edit.path)
         merged += new
-        done, inserted_at = end, start if start == end else -1
+        done = end
     mode = other.mode if edit.after.mode == edit.before.mode else edit.after.mode
     marked = now if after.mark == before.mark else after
     return File(marked.encode("".join(merged + base[done:])), mode)
 
 
-def _overlap(one: Hunk, other: Hunk) -> bool:
-    return one[:2] == other[:2] or (one[0] < other[1] and other[0] < one[1])
+def _regions(base: Sequence[str], hunks: set[Hunk]) -> list[set[Hunk]]:
+    """Groups the hunks that may interfere: those that only empty lines part, in this or another alignment."""
+    regions: list[set[Hunk]] = []
+    reached = 0
+    for (first, last), hunk in sorted((_reach(base, hunk), hunk) for hunk in hunks):
+        if not regions or any(base[at].strip() for at in range(reached, first)):
+            regions.append(set())
+        regions[-1].add(hunk)
+        reached = max(reached, last)
+    return regions
+
+
+def _reach(base: Sequence[str], hunk: Hunk) -> tuple[int, int]:
+    """Returns how far a hunk can slide: lines that are added or removed beside equal ones have no one place."""
+    start, end, new = hunk
+    if new and start < end:
+        return start, end
+    moved, up, down = new or base[start:end], 0, 0
+    while up < min(start, _LONGEST_SLIDE) and base[start - up - 1] == moved[(-up - 1) % len(moved)]:
+        up += 1
+    while down < min(len(base) - end, _LONGEST_SLIDE) and base[end + down] == moved[down % len(moved)]:
+        down += 1
+    return start - up, end + down
+
+
+def _settle(base: Sequence[str], ours: set[Hunk], theirs: set[Hunk], overruling: bool) -> set[Hunk] | None:
+    """Returns the hunks that merge one region, or None for a conflict. What both sides did is done once."""
+    if ours <= theirs or theirs <= ours:
+        return ours | theirs
+    start, end = min(hunk[0] for hunk in ours | theirs), max(hunk[1] for hunk in ours | theirs)
+    old, our, their = (_patched(base, start, end, hunks) for hunks in (set(), ours, theirs))
+    if _includes(old, our, their):
+        return ours
+    if _includes(old, their, our):
+        return theirs
+    own = ours - theirs
+    clashing = {hunk for hunk in theirs - ours if any(_clash(base, hunk, one) for one in own)}
+    return ours | (theirs - clashing) if overruling or not clashing else None
+
+
+def _patched(base: Sequence[str], start: int, end: int, hunks: set[Hunk]) -> list[str]:
+    found: list[str] = []
+    for first, last, new in sorted(hunks):
+        found += [*base[start:first], *new]
+        start = last
+    return [*found, *base[start:end]]
+
+
+def _includes(old: list[str], whole: list[str], part: list[str]) -> bool:
+    """Says whether `whole` has the edits of `part`, which then lies on a shortest way from `old` to it.
+
+    A part that shortens the text does not count, as the whole may have rewritten the line that it removes.
+    """
+    from rapidfuzz.distance.Indel import distance  # few merges get here
+
+    return whole == part or (
+        len(part) >= len(old) and distance(old, part) + distance(part, whole) == distance(old, whole)
+    )
+
+
+def _clash(base: Sequence[str], one: Hunk, other: Hunk) -> bool:
+    """Says whether two hunks of a region overlap, or may be two forms of the same added lines."""
+    (start, end, new), (first, last, others) = one, other
+    if (start, end) == (first, last) or (start < last and first < end):
+        return True
+    growth = len(new) - (end - start), len(others) - (last - first)
+    if min(growth) > 0 and (start == end or first == last) and (end == first or last == start):
+        return True
+    in_place = not any(growth) and all(line.strip() for line in (*base[start:end], *base[first:last]))
+    return not in_place and any(line.strip() for line in set(new) & set(others))
 
 
 def _hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[Hunk]:

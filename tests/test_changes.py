@@ -5,6 +5,8 @@ import random
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -169,3 +171,64 @@ def test_patch_applies_a_recorded_diff_to_the_byte(tmp_path):
             (tmp_path / edits[-1].path).write_bytes(old)
     subprocess.run(["patch", "-sp1"], input=changes.patch(tuple(edits)), cwd=tmp_path, check=True)
     assert all((tmp_path / edit.path).read_bytes() == edit.after.data for edit in edits)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "other"),
+    [
+        ("ab", "aXb", "AXb"),  # the line above has changed
+        ("ab", "aXb", "aXB"),
+        ("ab", "aXb", "a#Xb"),
+        ("ab", "aXb", "Xb"),
+        ("a b", "a X b", "A X b"),  # the added lines can be aligned in two places
+        ("abc", "aXYc", "AXY#c"),
+    ],
+)
+def test_an_edit_that_is_there_is_not_made_again(before, after, other):
+    assert changes.rebase((Edit("f", file(before), file(after)),), lambda _: file(other)) == ()
+
+
+def test_an_added_line_that_may_be_there_in_another_form_conflicts():
+    with pytest.raises(changes.Conflict):
+        changes.merge(Edit("f", file("ab"), file("aXb")), file("Axb"))
+
+
+def mutated(draw, lines, mark):
+    """Replaces, adds and removes a few lines. Each new one is unique, and some bring an empty one along."""
+    lines = list(lines)
+    for n in range(draw.randint(1, 3)):
+        at, new = draw.randrange(len(lines) + 1), f"{mark}{n}"
+        lines[at : at + draw.randrange(2)] = draw.choice([[], [new], [new], [new, ""]])
+    return lines
+
+
+def test_moving_a_change_twice_is_moving_it_once_and_undoing_it_is_nothing():
+    draw, counts = random.Random(0), Counter()
+    for _ in range(3000):
+        base = [draw.choice([f"line{n}", f"line{n}", ""]) for n in range(8)]
+        after = mutated(draw, base, "ours")
+        edit, other = Edit("f", file(base), file(after)), file(mutated(draw, base, "theirs"))
+        with suppress(changes.Conflict):
+            later = mutated(draw, after, "later")
+            again = [line for line in changes.lines(changes.merge(edit, file(later))) if line.strip()]
+            assert len(again) == len(set(again)), "|".join(map(",".join, (base, after, later, again)))
+            counts["on a later version"] += 1
+        with suppress(changes.Conflict):
+            once = changes.merge(edit, other)
+            (undo,) = changes.reverse((Edit("f", other, once),))
+            assert changes.merge(undo, once) == other
+            twice = changes.merge(edit, once)
+            assert twice.data.split() == once.data.split(), (base, after, other)
+            counts["twice"] += 1
+            counts["twice, to the empty line"] += twice == once
+    assert min(counts.values()) > 1000, counts
+
+
+@pytest.mark.parametrize(("there", "new"), [("g/y", "g"), ("g", "g/y/z")])
+def test_a_file_and_a_folder_of_one_name_conflict(there, new):
+    tree, added = changes.Tree({there: file("a")}, lambda entry: entry), Edit(new, None, file("b"))
+    with pytest.raises(changes.Conflict, match=new):
+        tree.take((added,))
+    assert tree.take((Edit(there, file("a"), None), added))[1] == added
+    with pytest.raises(changes.Conflict, match=there):
+        tree.take((Edit(there, None, file("a")),))

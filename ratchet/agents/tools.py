@@ -180,6 +180,12 @@ class Toolbox:
         targets = {edit.path: self._resolve_editable(edit.path) for edit in change}
         with _refusing_errors(", ".join(targets)):
             carried, replaced = changes.rebase_or_replace(change, lambda path: _file_at(targets[path]))
+            gone = {targets[edit.path] for edit in carried if not edit.after}
+            for path in (edit.path for edit in carried if edit.after):
+                if targets[path].is_dir() or any(up.is_file() for up in set(targets[path].parents) - gone):
+                    raise _Refusal(
+                        f"Experiment {experiment} conflicts in {plain(path)}: a file meets a folder."
+                    )
             for edit in sorted(carried, key=lambda edit: edit.after is not None):
                 _put_file(targets[edit.path], edit.after)
         if not carried:

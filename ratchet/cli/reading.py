@@ -48,10 +48,12 @@ def _print(value: Value, write: Callable[[Value], "Sheet"], as_json: bool) -> No
 def status(repo: "Repo", watch: bool, run_name: str | None, as_json: bool) -> None:
     """Show how the run stands, and whether it needs you."""
     with importing():
+        from ratchet.run.catching_up import catch_up
         from ratchet.views import screen
 
     if watch and as_json:
         raise click.UsageError("--watch draws on a terminal. For JSON, call `ratchet status --json` again.")
+    catch_up(repo.project, run_name)
     if watch and sys.stdout.isatty():
         with suppress(KeyboardInterrupt):
             screen.watch(lambda: repo.status(run=run_name))

@@ -1,5 +1,6 @@
 """Commands that steer the daemon: stop, pause, resume, suggest, approve and reject."""
 
+import re
 from typing import TYPE_CHECKING
 
 import click
@@ -61,10 +62,15 @@ def approve(repo: "Repo", id: int, text: tuple[str, ...], run_name: str | None) 
 
 
 @main.command()
-@_ID
+@click.argument("id")
 @click.argument("text", nargs=-1)
 @run_option
 @with_repo
-def reject(repo: "Repo", id: int, text: tuple[str, ...], run_name: str | None) -> None:
-    """Turn down an experiment in the inbox. The agent gets TEXT as a correction."""
-    click.echo(repo.reject(id, " ".join(text), run=run_name))
+def reject(repo: "Repo", id: str, text: tuple[str, ...], run_name: str | None) -> None:
+    """Turn down an experiment in the inbox, or remove a suggestion. The agent gets TEXT as a correction."""
+    if not re.fullmatch(r"s?[0-9]{1,18}", id):
+        raise click.BadParameter(
+            "give an experiment's number, or a suggestion's such as s3.", param_hint="ID"
+        )
+    which = int(id) if id.isdigit() else id
+    click.echo(repo.reject(which, " ".join(text), run=run_name))

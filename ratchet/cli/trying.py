@@ -13,14 +13,18 @@ if TYPE_CHECKING:
 _ID = click.argument("id", type=click.IntRange(0, 10**18))
 
 
-def _print(verdict: "Detail", as_json: bool) -> None:
+def _print(repo: "Repo", verdict: "Detail", as_json: bool) -> None:
+    from ratchet.run.submitting import why_not_on_branch
     from ratchet.views.terminal import to_json
     from ratchet.views.verdict import as_in_log, write_verdict
 
     if as_json:
         click.echo(to_json(as_in_log(verdict)))
     else:
-        write_verdict(verdict).print()
+        kept = verdict.outcome == "kept"
+        write_verdict(
+            verdict, why_not_on_branch(repo.project, verdict.run, verdict.id) if kept else None
+        ).print()
 
 
 @main.command("try")
@@ -32,7 +36,7 @@ def _print(verdict: "Detail", as_json: bool) -> None:
 @with_repo
 def try_(repo: "Repo", rev: str | None, message: str, new: bool, run_name: str | None, as_json: bool) -> None:
     """Have your uncommitted changes, or the commit REV, judged against the best."""
-    _print(repo.submit(message, rev=rev, new=new, run=run_name, progress=True), as_json)
+    _print(repo, repo.submit(message, rev=rev, new=new, run=run_name, progress=True), as_json)
 
 
 @main.command()
@@ -42,7 +46,7 @@ def try_(repo: "Repo", rev: str | None, message: str, new: bool, run_name: str |
 @with_repo
 def retry(repo: "Repo", id: int, run_name: str | None, as_json: bool) -> None:
     """Measure an experiment's change again, as a new experiment."""
-    _print(repo.retry(id, run=run_name, progress=True), as_json)
+    _print(repo, repo.retry(id, run=run_name, progress=True), as_json)
 
 
 @main.command()
@@ -53,4 +57,4 @@ def retry(repo: "Repo", id: int, run_name: str | None, as_json: bool) -> None:
 @with_repo
 def undo(repo: "Repo", id: int, text: tuple[str, ...], run_name: str | None, as_json: bool) -> None:
     """Take a keep out with a new commit. The agent gets TEXT as the reason."""
-    _print(repo.undo(id, " ".join(text), run=run_name, progress=True), as_json)
+    _print(repo, repo.undo(id, " ".join(text), run=run_name, progress=True), as_json)

@@ -2,20 +2,22 @@
 
 import os
 import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
 from ratchet import changes
 from ratchet.errors import RatchetError, SetupError
 from ratchet.exchange import messages
-from ratchet.exchange.pieces import Piece, together, without_undone
+from ratchet.experiment import pieces
+from ratchet.experiment.pieces import Piece, together
 from ratchet.project import Project
-from ratchet.records import Change, File, Outcome
-from ratchet.repo.files import Listing, below, changed
+from ratchet.records import Change, Outcome
+from ratchet.repo.files import below
 from ratchet.repo.git import Commit, Repository
+from ratchet.run.catching_up import catch_up
 from ratchet.store import Store
-from ratchet.store.rows import RunRow
+from ratchet.store.rows import ExperimentRow, RunRow
 from ratchet.text import counted, one_line
 from ratchet.views.runs import staircase
 
@@ -30,9 +32,23 @@ class Applied:
     skipped: tuple[int, ...]
     undone: Mapping[int, int] = field(default_factory=dict)  # keeps that were left out, with their undos
     unproven: tuple[int, ...] = ()  # the promising changes among those that were taken
+    reverted: tuple[int, ...] = ()  # those of the skipped that HEAD had, and has taken back
+    dropped: Mapping[int, str] = field(default_factory=dict)  # changes that HEAD has, with its commits
 
     def __str__(self) -> str:
-        lines = [f"Skipped experiment {id}: HEAD has it already." for id in self.skipped]
+        lines = [
+            f"Skipped experiment {id}: "
+            + (
+                "HEAD had it, and a later commit took it back."
+                if id in self.reverted
+                else "HEAD has it already."
+            )
+            for id in self.skipped
+        ]
+        lines += [
+            f"Experiment {id} was dropped, but HEAD has it from the commit {sha[:12]}. Take it out there."
+            for id, sha in self.dropped.items()
+        ]
         lines += [
             f"Left out experiment {id}: experiment {undo} undid it." for id, undo in self.undone.items()
         ]
@@ -50,6 +66,7 @@ class Applied:
 def apply(
     project: Project, name: str | None, only: Collection[int], squash: bool, branch: str | None
 ) -> Applied:
+    catch_up(project, name)
     with Store(project.database) as store:
         run = store.run(name)
         ids = [step.id for step in staircase(store, run) if step.outcome == Outcome.KEPT]
@@ -62,27 +79,39 @@ def apply(
         ):
             raise SetupError(f"{branch!r} cannot name a branch. Use letters, digits, dashes and slashes.")
         head = repository.load(repository.head())
-        keeps = [Piece(rows[id], repository.change(str(rows[id].commit))) for id in ids + unproven]
-        chosen = [keep.row.id for keep in keeps if not only or keep.row.id in only]
+        keeps, promising = (
+            [Piece(rows[id], repository.change(str(rows[id].commit))) for id in each]
+            for each in (ids, unproven)
+        )
+        chosen = [id for id in ids + unproven if not only or id in only]
+        read = changes.Tree(head.files, repository.read).read
         # An undo that is not chosen must not cancel a keep that is, or HEAD would seem to have both.
         keeps = [keep for keep in keeps if keep.row.id in chosen or keep.row.undoes not in chosen]
-        left = [keep for keep in keeps[_merged(repository, head, keeps) :] if keep.row.id in chosen]
-        carried = _carry(repository, head.files, without_undone(left))
+        held = pieces.held(repository, head, run, keeps)
+        lacking = pieces.lacking(keeps, read)
+        held |= {keep for id in lacking if (keep := rows[id].undoes)}  # to lack an undo is to have its keep
+        held |= set(pieces.in_history(repository, head, run, [one.row for one in promising]))
+        cancelled = {
+            keep for id in set(chosen) - held if (keep := rows[id].undoes) and keep in set(ids) - held
+        }
+        left = pieces.without_undone(keeps, cancelled) + promising
+        carried = _carry(repository, head, [one for one in left if one.row.id in set(chosen) - held])
         taken = tuple(keep.row.id for keep in carried) if together(carried) else ()
         not_taken = [id for id in chosen if id not in taken]
         undone = {keep: id for id in not_taken if (keep := rows[id].undoes) and keep in not_taken}
         skipped = tuple(id for id in not_taken if id not in (*undone, *undone.values()))
+        reverted = tuple(id for id in lacking if id in skipped and id in held)
+        dropped = _dropped_but_held(repository, head, run, rows.values())
         if not taken:
-            return Applied(run, head.sha, head.sha, None, (), skipped, undone)
+            return Applied(run, head.sha, head.sha, None, (), skipped, undone, (), reverted, dropped)
         commits = (
             [(together(carried), messages.for_squash(run, [keep.row for keep in carried]))]
             if squash
             else [(keep.change, messages.for_experiment(run, keep.row)) for keep in carried]
         )
         branch, tip = _publish(repository, head, commits, branch, run)
-    return Applied(
-        run, head.sha, tip, branch, taken, skipped, undone, tuple(id for id in unproven if id in taken)
-    )
+    still_unproven = tuple(id for id in unproven if id in taken)
+    return Applied(run, head.sha, tip, branch, taken, skipped, undone, still_unproven, reverted, dropped)
 
 
 def _check_choice(run: RunRow, ids: list[int], only: Collection[int]) -> None:
@@ -95,46 +124,25 @@ def _check_choice(run: RunRow, ids: list[int], only: Collection[int]) -> None:
         )
 
 
-def _merged(repository: Repository, head: Commit, keeps: list[Piece]) -> int:
-    """How many of the first keeps HEAD has. One by one, those that a later keep overwrote would conflict."""
-    outside = repository.text("rev-list", str(keeps[-1].row.commit), f"^{head.sha}").split() if keeps else []
-
-    def in_head(path: str) -> File | None:
-        return repository.read(head.files.get(path))
-
-    for n in range(len(keeps), 0, -1):
-        if keeps[n - 1].row.commit not in outside:
-            return n
-        if _effect(together(keeps[:n]), in_head) == () and not _lacks_an_undo(keeps[:n], in_head):
-            return n
-    return 0
+def _dropped_but_held(
+    repository: Repository, head: Commit, run: RunRow, rows: Collection[ExperimentRow]
+) -> dict[int, str]:
+    """Find the changes that HEAD took while they were promising, and that the run has dropped since."""
+    dropped = {row.id: row for row in rows if row.outcome == Outcome.DROPPED and row.commit}
+    read = changes.Tree(head.files, repository.read).read
+    return {
+        id: sha
+        for id, sha in pieces.in_history(repository, head, run, list(dropped.values())).items()
+        if pieces.effect(repository.change(str(dropped[id].commit)), read) == ()
+    }
 
 
-def _lacks_an_undo(keeps: list[Piece], in_head: Callable[[str], File | None]) -> bool:
-    """Check whether HEAD has a keep that these take out again. Their sum would not show it."""
-    in_the_end = {edit.path: edit.after for keep in keeps for edit in keep.change}
-    undos = (keep.change for keep in keeps if keep.row.undoes)
-    return any(_effect(undo, in_head) and not _effect(undo, in_the_end.get) for undo in undos)
-
-
-def _effect(change: Change, read: Callable[[str], File | None]) -> Change | None:
-    """Return what a change would do to other files, or None if it conflicts with them."""
-    try:
-        return changes.rebase(change, read)
-    except changes.Conflict:
-        return None
-
-
-def _carry(repository: Repository, files: Listing, keeps: list[Piece]) -> list[Piece]:
+def _carry(repository: Repository, head: Commit, keeps: list[Piece]) -> list[Piece]:
     """In memory, so that a conflict leaves nothing behind. Keeps that change nothing here are left out."""
-    carried: list[Piece] = []
+    tree, carried = changes.Tree(head.files, repository.read), []
     for keep in keeps:
         try:
-            change = changes.rebase(keep.change, lambda path: repository.read(files.get(path)))  # noqa: B023
-            files = changed(files, change)
-            for new in (edit.path for edit in change if not edit.before):
-                if any(path != new and (below(path, (new,)) or below(new, (path,))) for path in files):
-                    raise changes.Conflict(new)
+            change = tree.take(keep.change)
         except changes.Conflict as conflict:
             others = ",".join(str(other.row.id) for other in keeps if other is not keep)
             advice = f"Leave it out with `--only {others}`" if others else "Pick others with --only"

@@ -72,7 +72,8 @@ def for_squash(run: RunRow, keeps: Sequence[ExperimentRow]) -> str:
         for keep in keeps
     )
     title = subject(keeps[0].hypothesis) if len(keeps) == 1 else f"Improve {one_line(run.metric, 60)}"
-    return f"{title}\n\nThe keeps of {run.branch}:\n\n" + "".join(f"{line}\n" for line in lines)
+    trailers = (f"Ratchet-Run: {run.name}", *(f"Ratchet-Experiment: {keep.id}" for keep in keeps))
+    return "\n".join((title, "", f"The keeps of {run.branch}:", "", *lines, "", *trailers, ""))
 
 
 def _evidence(row: ExperimentRow) -> str:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ratchet.agents.base import AgentContext, Record, Workspace
 from ratchet.cancel import Cancel
-from ratchet.changes import rebase_or_replace
+from ratchet.changes import Tree, rebase_or_replace
 from ratchet.config import Settings
 from ratchet.experiment.briefs import Briefs, Instructions
 from ratchet.records import Brief, Call, Change, Event, Turn
@@ -85,8 +85,12 @@ class _Context:
         )
 
     def change_of(self, experiment: int) -> Change:
-        files, read = self.parent.commit.files, self.agents.pool.value.repository.read
-        return rebase_or_replace(self.record_folder.change(experiment), lambda path: read(files.get(path)))[0]
+        tree = Tree(self.parent.commit.files, self.agents.pool.value.repository.read)
+        change = rebase_or_replace(self.record_folder.change(experiment), tree.read)[0]
+        if paths := tree.without_room(change):
+            notice = f"Experiment {experiment} conflicts in {paths[0]} with a later keep, so its change is left out."
+            self.record(Event("warning", notice))
+        return () if paths else change
 
     def workspace(self, start: Change = ()) -> AbstractContextManager[Workspace]:
         agents, with_git = self.agents, self.agents.instructions.value.choice.kind == "command"

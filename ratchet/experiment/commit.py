@@ -94,7 +94,7 @@ class Committer:
 
     def rebased_change(self, change: Change, onto: Version) -> Change:
         """Return the same edits as a change to another version. Raises Conflict if they do not fit it."""
-        return changes.rebase(change, lambda path: self.repository.read(onto.commit.files.get(path)))
+        return changes.Tree(onto.commit.files, self.repository.read).take(change)
 
     def _apply_gates(self, proposal: Proposal, version: Version) -> Failed | None:
         """Apply the gates, which reject a change without measuring it. Returns None if it passes them all."""

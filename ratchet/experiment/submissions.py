@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet import changes
+from ratchet.experiment.pieces import Piece, held
 from ratchet.experiment.results import Draft
 from ratchet.records import Change, Edit, File, Proposal, Route
 from ratchet.repo.git import Repository
@@ -12,6 +13,8 @@ from ratchet.services.journal import Journal
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, SubmissionRow
 from ratchet.text import one_line
+
+_CULPRITS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,12 @@ class Submissions:
             except changes.Conflict as conflict:
                 objection = f"it {conflict_with(self.store, self.repository, submission, keeps, conflict)}"
         elif submission.commit:
-            change = self._own_change(experiment, self.repository.change(submission.commit), best, keeps)
+            try:
+                change = self._own_change(experiment, submission.commit, best, keeps)
+            except changes.Conflict as conflict:
+                objection = (
+                    f"it conflicts in {conflict} with the best: one has a file where the other has a folder"
+                )
         proposal = Proposal(
             submission.hypothesis,
             change,
@@ -46,17 +54,17 @@ class Submissions:
         return Draft(proposal, best)
 
     def _own_change(
-        self, experiment: int, change: Change, best: Version, keeps: Sequence[ExperimentRow]
+        self, experiment: int, commit: str, best: Version, keeps: Sequence[ExperimentRow]
     ) -> Change:
         """Carry what is new in a person's files onto the best. Where both changed a line, the person's counts."""
-        kept = [edit for keep in keeps for edit in self.repository.change(keep.commit or "")]
-        edits = []
-        for edit in change:
+        parent = self.repository.load(self.repository.text("rev-parse", f"{commit}^"))
+        pieces = [Piece(keep, self.repository.change(keep.commit or "")) for keep in keeps]
+        committed = held(self.repository, parent, self.journal.run, pieces)
+        kept = [edit for piece in pieces if piece.row.id not in committed for edit in piece.change]
+        tree, edits = changes.Tree(best.commit.files, self.repository.read), []
+        for edit in self.repository.change(commit):
             start = _starting_point(edit, [one for one in kept if one.path == edit.path])
-            new, now = (
-                Edit(edit.path, start, edit.after),
-                self.repository.read(best.commit.files.get(edit.path)),
-            )
+            new, now = Edit(edit.path, start, edit.after), tree.read(edit.path)
             if new.before == new.after:
                 continue
             try:
@@ -67,14 +75,12 @@ class Submissions:
                 self.journal.event("warning", notice, experiment)
             if after != now:
                 edits.append(Edit(edit.path, now, after))
-        return tuple(edits)
+        return tree.take(tuple(edits))
 
 
 def carried(repository: Repository, submission: SubmissionRow, best: Version) -> Change:
     """Return the change of a retry or an undo on top of the best. Raises Conflict."""
-    return changes.rebase(
-        _stored_change(repository, submission), lambda path: repository.read(best.commit.files.get(path))
-    )
+    return changes.Tree(best.commit.files, repository.read).take(_stored_change(repository, submission))
 
 
 def conflict_with(
@@ -99,6 +105,8 @@ def conflict_with(
             files |= {edit.path: changes.merge(edit, files[edit.path]) for edit in edits}
         except changes.Conflict:
             culprits.append(f"experiment {keep.id} ({one_line(keep.hypothesis, 60)})")
+    if len(culprits) > _CULPRITS_NAMED:
+        culprits = [f"{len(culprits)} later keeps, of which the newest is {culprits[-1]}"]
     return f"conflicts in {conflict} with {' and '.join(culprits) or 'the best'}"
 
 
@@ -108,7 +116,7 @@ def _stored_change(repository: Repository, submission: SubmissionRow) -> Change:
 
 
 def _starting_point(edit: Edit, kept: Sequence[Edit]) -> File | None:
-    """Work out which version of a file a person started from: git's, with those keeps that their file holds.
+    """Work out which version of a file a person started from: git's, with those of these keeps that it holds.
 
     A keep counts as held if taking it brings the file closer to theirs. In doubt it does not, and then it stays.
     """

@@ -21,6 +21,7 @@ _GIT_FILES = re.compile(
     r"(^|[/\\])(\.git|\.gitattributes|\.gitmodules|\.lfsconfig|git(mod|att)?~\d)[. ]*($|[/\\:])",
     re.IGNORECASE,
 )
+_DEEPEST = 100  # in folders; Python recurses once for each when it makes or removes them
 _NEVER_SEARCHED = {".git", "node_modules"}
 
 
@@ -68,6 +69,8 @@ class Scope:
     def path_violation(self, paths: Sequence[str], links: Sequence[str]) -> str | None:
         """Says why these paths may not be changed, or returns None. `links` are those that become links."""
         for path in paths:
+            if path.count("/") > _DEEPEST:
+                return f"it has a file more than {_DEEPEST} folders deep, in {path[:60]}…"
             if submodule := next((name for name in self._submodules if below(path, (name,))), None):
                 return f"it changes {path}, in the submodule {submodule}, which an agent cannot edit"
         if outside := [path for path in paths if not self.may_edit(path)]:

@@ -17,6 +17,14 @@ from ratchet.store.rows import SubmissionRow
 from ratchet.text import counted, one_line
 
 _REF = "refs/ratchet-submitted"  # keeps the latest snapshot from `git gc` until an experiment has it
+_UNDER_WAY = {
+    "rebase-merge": "rebase",
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ def take(
     """Store the change of the commit `rev`, or else the uncommitted one, as a commit that no branch has."""
     head = repository.head()
     if rev is None:
+        _check_not_merging(repository)
         parent, base = repository.load(head), head
         files = _in_checkout(project, repository, parent, uncommitted(project, settings, repository))
         if not files:
@@ -55,6 +64,19 @@ def take(
     )
     made = repository.commit(parent, change, f"{submission.hypothesis}\n", _REF)
     return Snapshot(submission.changed(commit=made.sha), base)
+
+
+def _check_not_merging(repository: Repository) -> None:
+    """Refuse a checkout in which git has stopped half-way, since its files are nobody's change."""
+    own_folder = repository.root / repository.text("rev-parse", "--git-dir")
+    if unmerged := repository.names("ls-files", "-z", "--unmerged"):
+        path = one_line(unmerged[0].partition("\t")[2])
+        raise SetupError(
+            f"{path} has a conflict that is not resolved. Finish or abort what `git status` shows."
+        )
+    for name, command in _UNDER_WAY.items():
+        if (own_folder / name).exists():
+            raise SetupError(f"A `git {command}` is under way. Finish it or abort it, then try again.")
 
 
 def _parent_and_commit(repository: Repository, rev: str) -> tuple[Commit, Commit]:

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ratchet import lock
+from ratchet import changes, lock
 from ratchet.errors import RatchetError, SetupError
 from ratchet.project import Project
+from ratchet.repo.git import Repository
 from ratchet.store import Store
-from ratchet.store.rows import SuggestionRow
-from ratchet.text import counted, plain
+from ratchet.store.rows import RunRow, SuggestionRow
+from ratchet.text import counted, one_line, plain
 
 TEXT_LIMIT = 10_000
 _NO_DAEMON = "No daemon is running here."
@@ -55,23 +56,42 @@ def suggest(project: Project, name: str | None, text: str, builds_on: int | None
     with Store(project.database) as store:
         run = store.run(name)
         if builds_on is not None:
-            _check_has_change(store, run.name, builds_on)
+            _check_has_change(project, store, run, builds_on)
         store.add(SuggestionRow(run=run.name, text=text, builds_on=builds_on))
     if run.agent == "tuner":
         return "Queued. The tuner cannot read it, so it waits for a run with another agent."
     return "Queued for the next proposal."
 
 
-def _check_has_change(store: Store, run: str, id: int) -> None:
+def _check_has_change(project: Project, store: Store, run: RunRow, id: int) -> None:
     """Refuse an experiment that a proposal cannot start from."""
-    if not (row := store.experiment(run, id)):
-        raise SetupError(f"The run {run} has no experiment {id}. `ratchet log` lists them.")
+    if not (row := store.experiment(run.name, id)):
+        raise SetupError(f"The run {run.name} has no experiment {id}. `ratchet log` lists them.")
     if not row.finished_at:
         raise SetupError(f"Experiment {id} has not finished. Suggest this again when it has.")
     if not row.commit or not row.parent or (row.nothing_new and not row.files):
         raise SetupError(
             f"Experiment {id} changed nothing, so there is nothing to start from. Leave out --from."
         )
+    with Repository(project.root) as repository:
+        if not (change := repository.resolve(row.commit) and repository.change(row.commit)):
+            raise SetupError(f"The change of experiment {id} is not stored. Leave out --from.")
+        best = repository.load(next((keep.commit for keep in store.keeps(run)[::-1]), run.base) or "")
+        if paths := changes.Tree(best.files, repository.read).without_room(change):
+            raise SetupError(
+                f"Experiment {id} conflicts in {one_line(paths[0])} with the best: one has a file where the "
+                "other has a folder. Leave out --from."
+            )
+
+
+def withdraw(project: Project, name: str | None, label: str) -> str:
+    """Remove the queued suggestion that the inbox lists under this label, such as `s3`."""
+    with Store(project.database) as store:
+        queued = {f"s{row.id}": row for row in store.queued_suggestions(store.run(name).name)}
+        if label not in queued:
+            raise SetupError(f"No suggestion {one_line(label, 40)} is queued. `ratchet inbox` lists them.")
+        store.withdraw_suggestion(queued[label])
+    return f"The suggestion {label} is removed."
 
 
 def answer(project: Project, name: str | None, experiment: int, verdict: str, reply: str) -> str:

@@ -4,6 +4,7 @@ A live daemon takes it if it can. Otherwise this process does, as soon as the re
 verdict still comes if the daemon ends or is killed meanwhile.
 """
 
+import tempfile
 import time
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ from ratchet.store.rows import ExperimentRow, RunRow, SubmissionRow
 from ratchet.text import one_line
 
 _MOST_INTERRUPTIONS = 3
+_BRANCH_LOOKS = 50
 
 
 def submit(
@@ -36,6 +38,7 @@ def submit(
     name = name and _find_run(project, name).name
     with Repository(project.root) as repository:
         settings = project.settings()
+        _check_may_write(project)
         taken = snapshot.take(project, settings, repository, rev, checked_text(text))
         options = RunOptions(name=name, new=new, base=taken.base)
         row = _Waiter(project, "try", options, taken.submission, listener).verdict()
@@ -97,7 +100,36 @@ def undo(project: Project, id: int, text: str, name: str | None, listener: Liste
     return verdict
 
 
+def why_not_on_branch(project: Project, name: str, id: int) -> str | None:
+    """Say why git's branch lacks a keep, or return None if it has it."""
+    with Store(project.database) as store, Repository(project.root) as repository:
+        for _ in range(_BRANCH_LOOKS):  # a daemon records a keep, and then moves the branch
+            run = store.run(name)
+            commit, tip = (
+                _find_experiment(store, run, id).commit,
+                repository.resolve(f"refs/heads/{run.branch}"),
+            )
+            if tip and not repository.text("rev-list", "-1", str(commit), f"^{tip}"):
+                return None
+            if "branch" in run.warnings or not project.alive(name):
+                break
+            time.sleep(TICK)
+    return run.warnings.get("branch", "The next `ratchet run` moves it.")
+
+
+def _check_may_write(project: Project) -> None:
+    """Refuse a read-only git folder, which is what the sandboxes of some coding agents leave."""
+    try:
+        tempfile.TemporaryFile(dir=project.git_dir).close()
+    except OSError as error:
+        raise SetupError(
+            f"ratchet stores the change in {project.git_dir}, and cannot write there ({error.strerror}). "
+            "In a coding agent's sandbox, allow this command to run outside it, or make that folder writable."
+        ) from error
+
+
 def _find_run(project: Project, name: str | None) -> RunRow:
+    _check_may_write(project)
     with Store(project.database) as store:
         run = store.run(name)
     if not run.base:

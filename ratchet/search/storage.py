@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ratchet import changes
-from ratchet.records import Change, Edit, File, Outcome
+from ratchet.records import Change, Edit, Outcome
 from ratchet.repo.git import Repository, versions_ref
 from ratchet.search.head import Promising
 from ratchet.services.activity import Activities
@@ -58,18 +58,13 @@ class HeadStorage:
 
     def in_turn(self, ids: Sequence[int], onto: Version) -> dict[int, Change]:
         """Return each experiment's change as it is on top of those before it, without those that do not fit."""
-        files: dict[str, File | None] = {}
-
-        def read(path: str) -> File | None:
-            return files[path] if path in files else self.repository.read(onto.commit.files.get(path))
-
+        tree = changes.Tree(onto.commit.files, self.repository.read)
         commits = {
             row.id: row.commit or "" for row in self.store.experiments_with_ids(self.journal.run.name, ids)
         }
         found = {}
         for id in ids:
             with suppress(changes.Conflict):
-                if change := changes.rebase(self.repository.change(commits[id]), read):
+                if change := tree.take(self.repository.change(commits[id])):
                     found[id] = change
-                    files |= {edit.path: edit.after for edit in change}
         return found

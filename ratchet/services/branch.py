@@ -11,7 +11,7 @@ from ratchet.records import Outcome
 from ratchet.repo.git import Commit, GitError, Repository
 from ratchet.services.journal import Journal
 from ratchet.store import Store
-from ratchet.store.rows import ExperimentRow
+from ratchet.store.rows import ExperimentRow, RunRow
 
 
 @dataclass(frozen=True)
@@ -115,32 +115,10 @@ class Branch:
         """Move git's branch to the best keep. If that would disturb the user, or fails, warn instead."""
         with self._git_lock:
             best = self.best.commit.sha
-            try:
-                trouble = self._move_to(best)
-            except GitError as error:
-                trouble = f"{self._journal.run.branch} could not be moved: {str(error).rstrip('.')}."
-            self._journal.warn("branch", trouble and f"{trouble} The keeps are safe; the best is {best[:7]}.")
-
-    def _move_to(self, best: str) -> str | None:
-        """Move git's branch, or say why it has to stay where it is."""
-        run = self._journal.run
-        ref = f"refs/heads/{run.branch}"
-        at, _, checkout = self._repository.text(
-            "for-each-ref", "--format=%(objectname) %(worktreepath)", ref
-        ).partition(" ")
-        if at != best:
-            if at and at != run.branch_at and not self._is_later_keep(at, best):
-                return f"Someone moved {run.branch}, so ratchet leaves it alone. Rename it to have it made again."
-            if checkout:
-                return f"{run.branch} is checked out, so it stays where it is until you switch away."
-            self._repository.write("update-ref", "-m", "ratchet", ref, best, at)
-        self._journal.update_run(branch_at=best, durable=False)
-        return None
-
-    def _is_later_keep(self, sha: str, best: str) -> bool:
-        """Check whether this commit is a keep after the one where ratchet last put the branch."""
-        since = self._journal.run.branch_at or self.base.commit.sha
-        return sha in self._repository.text("rev-list", f"{since}..{best}").split()
+            trouble = move_branch(self._repository, self._journal.run, best)
+            if not trouble:
+                self._journal.update_run(branch_at=best, durable=False)
+            self._journal.warn("branch", trouble)
 
     def _track_peak(self, row: ExperimentRow) -> None:
         """Take in a new keep, and make it the peak if it fits the description in `peak`."""
@@ -150,3 +128,32 @@ class Branch:
             self._loss_since_peak = 0.0
         if not row.simplification and not self._loss_since_peak:
             self._peak = (row.id, row.commit)
+
+
+def move_branch(repository: Repository, run: RunRow, best: str) -> str | None:
+    """Move git's branch to the best keep, or say why it has to stay where it is."""
+    try:
+        trouble = _move(repository, run, best)
+    except GitError as error:
+        trouble = f"{run.branch} could not be moved: {str(error).rstrip('.')}."
+    return trouble and f"{trouble} The keeps are safe; the best is {best[:7]}."
+
+
+def _move(repository: Repository, run: RunRow, best: str) -> str | None:
+    ref = f"refs/heads/{run.branch}"
+    at, _, checkout = repository.text(
+        "for-each-ref", "--format=%(objectname) %(worktreepath)", ref
+    ).partition(" ")
+    if at == best:
+        return None
+    if at and at != run.branch_at:
+        later_keeps = repository.text("rev-list", f"{run.branch_at or run.base}..{best}").split()
+        if at not in later_keeps:
+            return f"Someone moved {run.branch}, so ratchet leaves it alone. Rename it to have it made again."
+    if checkout:
+        return (
+            f"{run.branch} is checked out, so it stays where it is until you switch away and run "
+            f"`ratchet status`, or run `git merge --ff-only {best[:12]}` on it."
+        )
+    repository.write("update-ref", "-m", "ratchet", ref, best, at)
+    return None

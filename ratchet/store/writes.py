@@ -12,7 +12,16 @@ from sqlmodel import col, delete, insert, update
 from ratchet.errors import SetupError
 from ratchet.store.database import Bound
 from ratchet.store.reads import Reads
-from ratchet.store.rows import AllowanceRow, ExperimentRow, NumberedRow, Part, Row, RunRow, SubmissionRow
+from ratchet.store.rows import (
+    AllowanceRow,
+    ExperimentRow,
+    NumberedRow,
+    Part,
+    Row,
+    RunRow,
+    SubmissionRow,
+    SuggestionRow,
+)
 from ratchet.store.tables import (
     Call,
     Event,
@@ -106,6 +115,12 @@ class Store(Reads):
     def close_submission(self, row: SubmissionRow, experiment: int) -> None:
         """Take a submission out of the queue, since this experiment has answered it."""
         self._write(_withdraw(row), _insert(row.changed(id=None, experiment=experiment)))
+
+    def withdraw_suggestion(self, row: SuggestionRow) -> None:
+        """Delete a suggestion, unless an experiment has taken it up."""
+        self._write(
+            delete(Suggestion).where(col(Suggestion.id) == row.id, col(Suggestion.experiment).is_(None))
+        )
 
     def adopt_suggestions(self, run: str) -> None:
         """Move the queued suggestions of every run to this one. What they build on stays behind, with its run."""

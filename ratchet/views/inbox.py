@@ -25,6 +25,7 @@ class Asked:
 class Suggested:
     text: str
     at: datetime
+    id: str  # such as `s3`, by which `reject` removes it
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,11 @@ def read_inbox(project: Project, name: str | None) -> Inbox:
     with Store(project.database) as store:
         run = store.run(name).name
         queued = store.queued_suggestions(run)
-        return Inbox(run, open_questions(store, run), tuple(Suggested(s.text, moment(s.at)) for s in queued))
+        return Inbox(
+            run,
+            open_questions(store, run),
+            tuple(Suggested(s.text, moment(s.at), f"s{s.id}") for s in queued),
+        )
 
 
 def open_questions(store: Store, run: str) -> tuple[Asked, ...]:
@@ -73,5 +78,7 @@ def write_inbox(inbox: Inbox) -> Sheet:
     if inbox.suggestions:
         sheet.heading("Suggestions for the next proposals")
     for suggested in inbox.suggestions:
-        sheet.say(f"{clock(suggested.at)}  {suggested.text}")
+        sheet.say(f"{suggested.id}  {clock(suggested.at)}  {suggested.text}")
+    if inbox.suggestions:
+        sheet.say(f"`ratchet reject {inbox.suggestions[0].id}` removes one.")
     return sheet

@@ -15,7 +15,8 @@ def as_in_log(detail: Detail) -> LogEntry:
     return LogEntry(**{field.name: getattr(detail, field.name) for field in fields(LogEntry)})
 
 
-def write_verdict(detail: Detail) -> Sheet:
+def write_verdict(detail: Detail, behind: str | None) -> Sheet:
+    """`behind` says why git's branch lacks a keep."""
     sheet = Sheet()
     sheet.line(
         (f"Experiment {detail.id}: ", "bold"),
@@ -26,7 +27,9 @@ def write_verdict(detail: Detail) -> Sheet:
     if detail.value is not None:
         sheet.field("Value", f"{detail.metric} {number(detail.value)}")
     sheet.field("Beside it", ", ".join(f"{name} {number(value)}" for name, value in detail.numbers.items()))
-    if detail.outcome == Outcome.KEPT:
+    if behind:
+        sheet.field("Branch", f"ratchet/{detail.run} does not have it yet. {behind}")
+    elif detail.outcome == Outcome.KEPT:
         sheet.field("Branch", f"ratchet/{detail.run} has it now. Your checkout is as it was.")
     elif detail.outcome == Outcome.PROMISING:
         sheet.field(
