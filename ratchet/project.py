@@ -155,8 +155,25 @@ class Project:
 
     @property
     def database(self) -> Path:
+        """Return the newest records there are. Raises SetupError while an older ratchet works on them."""
+        places = (self.rescued_database, self.runs / DATABASE, self.saved_database)
+        path = next((place for place in places if place and place.exists()), self.runs / DATABASE)
+        holder = lock.holder(self.git_dir)
+        if holder and holder.pid != os.getpid() and holder.runs == str(self.runs):
+            from ratchet.store.migrations import is_outdated
+
+            if is_outdated(path):
+                raise SetupError(
+                    f"`ratchet {holder.command}` (process {holder.pid}) is still working on records of an older "
+                    "format, and upgrading them would break it. Let it finish, or end it with `ratchet stop`."
+                )
+        return path
+
+    @property
+    def saved_database(self) -> Path | None:
+        """Return where the last copy of the database lies, which counts only once the database is gone."""
         rescued = self.rescued_database
-        return rescued if rescued and rescued.exists() else self.runs / DATABASE
+        return rescued and rescued.with_name(rescued.name.replace("rescued", "saved"))
 
     @cached_property
     def rescued_database(self) -> Path | None:
@@ -188,8 +205,8 @@ class Project:
         return RunFolder(self.runs / run)
 
     def make_runs(self) -> None:
-        """Make the folder of runs, and bring back a database that was rescued from it."""
-        if self.database == self.rescued_database:
+        """Make the folder of runs, and bring back a database that was deleted from it."""
+        if self.database != self.runs / DATABASE:
             self._restore_database()
         if is_foreign(self.runs):
             raise SetupError(f'{self.runs} already holds files of yours. Set `runs_dir = "{ASIDE}"`.')
@@ -198,13 +215,15 @@ class Project:
             (self.runs / ".gitignore").write_text("*\n")
 
     def _restore_database(self) -> None:
-        """Move the rescued database back. An older one, as `git stash pop` leaves, is set aside."""
+        """Bring the rescued or saved database back. An older one, as `git stash pop` leaves, is set aside."""
         rescued = self.database
         self.runs.mkdir(parents=True, exist_ok=True)
         for suffix in ("", "-wal", "-shm"):
             with suppress(FileNotFoundError):
                 (self.runs / f"{DATABASE}{suffix}").replace(self.runs / f"{DATABASE}.before-rescue{suffix}")
         shutil.move(rescued, self.runs / DATABASE)
+        if self.saved_database:
+            shutil.copyfile(self.runs / DATABASE, self.saved_database)
 
     def alive(self, run: str) -> bool:
         """Check whether a daemon is working on this run, or a command such as `try` in its place."""

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ratchet.errors import SetupError
+from ratchet.exchange.json_logs import MOST_SEGMENTS
 from ratchet.exchange.logs import Log
 from ratchet.project import Project, check_run_name
 from ratchet.store import Store
 from ratchet.store.rows import Part, RunRow
+from ratchet.store.saving import saving
 from ratchet.text import counted, number
 from ratchet.views.runs import Standing, read_standing, staircase
 
@@ -58,14 +60,17 @@ class ImportedLog:
         return "\n".join(lines)
 
 
-def import_log(project: Project, segments: Sequence[Log], name: str | None) -> ImportedLog:
+def import_log(project: Project, logs: Sequence[Log], name: str | None) -> ImportedLog:
     """Make a run of each segment of a log. The second is named NAME-2, and so on."""
-    first = check_run_name(name) if name is not None else _name_for(segments[0].table.path)
+    segments = [(log, n) for log in logs for n in range(len(log.segments))]
+    if len(segments) > MOST_SEGMENTS:
+        raise SetupError(f"{logs[0].table.path} is over the limit of {MOST_SEGMENTS} segments. Split it.")
+    first = check_run_name(name) if name is not None else _name_for(logs[0].table.path)
     names = [first, *(check_run_name(f"{first}-{n}") for n in range(2, len(segments) + 1))]
-    runs = [(log.run(each), log.experiments(each)) for log, each in zip(segments, names, strict=True)]
+    runs = [(log.run(each), log.experiments(each, n)) for (log, n), each in zip(segments, names, strict=True)]
     with arriving(project, runs):
         pass
-    notes = tuple(note for log in segments for note in log.notes())
+    notes = tuple(note for log in logs for note in log.notes())
     return ImportedLog(tuple(arrived(project, each) for each in names), notes)
 
 
@@ -73,7 +78,7 @@ def import_log(project: Project, segments: Sequence[Log], name: str | None) -> I
 def arriving(project: Project, runs: Sequence[tuple[RunRow, Sequence[Part]]]) -> Iterator[None]:
     """Add runs with their rows if the block ends well. Until then the daemon cannot write: keep it short."""
     project.make_runs()
-    with Store(project.database, create=True) as store:
+    with saving(project), Store(project.database, create=True) as store:
         others, placed = store.runs(), []
         for index, (run, parts) in enumerate(runs):
             if any(other.name.casefold() == run.name.casefold() for other in others):

@@ -54,6 +54,17 @@ def outcome(cell: str) -> Outcome | None:
     return _OUTCOMES.get(re.sub("[ _-]", "", word[1])) if word else None
 
 
+def only_passed(cell: str) -> bool:
+    """Check whether the word says that an experiment worked, which need not mean that it was kept."""
+    return bool(re.match(r"\W*(pass|success)", _folded(cell)))
+
+
+def names_baseline(description: str) -> bool:
+    """Check whether the text calls its row a baseline. `baseline + warmup` is an experiment."""
+    words = r"(new |re-?)baseline\b.*|baseline( run| again)?( ?\(.*| (after|on|for) .*)?"
+    return bool(re.fullmatch(words, _folded(description)))
+
+
 def commit(cell: str) -> str | None:
     found = re.fullmatch(r"([0-9a-f]{6,64})([+-]dirty)?", _folded(cell))
     return found[1] if found else None

@@ -64,15 +64,27 @@ class Log:
             why=f"imported from {one_line(self.table.path.name)}",
         )
 
-    def experiments(self, run: str) -> list[ExperimentRow]:
-        values, sign = self._values, _SIGNS[self._goal]
-        beside = {
-            column: self._numbers(column, ask=False) for column in self._numeric if column != self._metric
-        }
+    @cached_property
+    def segments(self) -> list[range]:
+        """Split the rows at each later baseline, since the values before it measured something else."""
+        starts, begun = [0], False
+        for at, (row, said) in enumerate(zip(self.table.rows, self._said, strict=True)):
+            counts = said in _KEEPS or not self._status
+            described = not self._own and cells.names_baseline(row[self.table.named(*TEXT)])
+            if begun and counts and (said == Outcome.BASELINE or described):
+                starts.append(at)
+            begun = begun or counts
+        return [range(*ends) for ends in pairwise([*starts, len(self.table.rows)])]
+
+    def experiments(self, run: str, segment: int = 0) -> list[ExperimentRow]:
+        sign, beside = _SIGNS[self._goal], self._beside
         found: list[ExperimentRow] = []
         best = None
-        for at, (row, said, value) in enumerate(zip(self.table.rows, self._said, values, strict=True)):
+        for at in self.segments[segment]:
+            row, said, value = self.table.rows[at], self._said[at], self._values[at]
             gain = None if value is None or best is None else sign * (value - best)
+            if gain is not None and gain < 0 and cells.only_passed(row[self._status]):
+                said = Outcome.DISCARDED
             outcome = self._outcome(said, value, gain, first=not found)
             # A crash is logged with zeros in every column.
             numbers = {
@@ -92,6 +104,10 @@ class Log:
         """List the rows and lines that were not fully understood, each with its place."""
         noted = zip(self.table.rows, self._notes, strict=True)
         return [*(f"{row.place}: {note}" for row, note in noted if note), *self.table.skipped]
+
+    @cached_property
+    def _beside(self) -> dict[str, Values]:
+        return {name: self._numbers(name, ask=False) for name in self._numeric if name != self._metric}
 
     @cached_property
     def _notes(self) -> list[str]:
@@ -183,7 +199,25 @@ class Log:
                 f"{row.place}: {row[self._status]!r} under `{self._status}` is not an outcome, nor is any other. "
                 "Write keep, discard or crash there, or remove the column."
             )
+        passed = [cells.only_passed(row[self._status]) for row in self.table.rows]
+        if any(word == Outcome.KEPT and not only for word, only in zip(said[1:], passed[1:], strict=True)):
+            return [Outcome.DISCARDED if at and passed[at] else word for at, word in enumerate(said)]
         return said
+
+    def _refuse_if_unreadable(self) -> None:
+        """Raise the cause, if the metric or its goal is unsettled for lack of rows, or of a known word for keep."""
+        if not self.table.rows:
+            raise SetupError(
+                f"{self.table.path} has a header and no experiments, so there is nothing to import."
+            )
+        unknown = (row for row, said in zip(self.table.rows, self._said, strict=True) if not said)
+        row = next((row for row in unknown if row[self._status]), None)
+        if row and Outcome.KEPT not in self._said[1:]:
+            raise SetupError(
+                f"{row.place}: {one_line(row[self._status], 40)!r} under `{self._status}` is not a known outcome, "
+                "and no row says keep. Write keep, discard or crash there, or pass --metric and --goal to "
+                "import such rows as discards."
+            )
 
     @cached_property
     def _flagged(self) -> str | None:
@@ -212,6 +246,7 @@ class Log:
         elif len(able) > 1:
             narrowed = [column for column in able if column.startswith("val_")]
         if len(narrowed) != 1:
+            self._refuse_if_unreadable()
             raise SetupError(
                 f"{self.table.path} does not show which column is the metric. "
                 f"Pass --metric with one of: {', '.join(able) or columns}."
@@ -229,6 +264,7 @@ class Log:
         if not (self._own and signs and self._metric == "value"):
             signs |= self._proven(self._values, moves=1)
         if len(signs) != 1:
+            self._refuse_if_unreadable()
             raise SetupError(
                 f"{self.table.path} does not settle whether a lower or a higher `{self._metric}` is better. "
                 "Pass --goal minimize or --goal maximize."
@@ -237,13 +273,16 @@ class Log:
 
     def _proven(self, values: Values, moves: int) -> set[str]:
         """The goal, if nine keeps in ten move the values one way and most discards do not."""
-        keeps, discards = [], []
-        for said, value in zip(self._said, values, strict=True):
-            if value is not None and said in _KEEPS:
-                keeps.append(value)
-            elif value is not None and said == Outcome.DISCARDED and keeps:
-                discards.append(value - keeps[-1])
-        steps = [after - before for before, after in pairwise(keeps) if after != before]
+        steps: list[float] = []
+        discards = []
+        for segment in self.segments:
+            keeps = []
+            for said, value in ((self._said[at], values[at]) for at in segment):
+                if value is not None and said in _KEEPS:
+                    keeps.append(value)
+                elif value is not None and said == Outcome.DISCARDED and keeps:
+                    discards.append(value - keeps[-1])
+            steps += [after - before for before, after in pairwise(keeps) if after != before]
         return {
             goal
             for goal, sign in _SIGNS.items()

@@ -11,6 +11,7 @@ from ratchet.project import DATABASE, Project
 from ratchet.repo.files import empty, remove
 from ratchet.repo.git import Repository
 from ratchet.store import Store, StoreError, StoreUnavailable
+from ratchet.store.saving import saving
 
 
 class RepoLock:
@@ -64,7 +65,8 @@ def lock_repository(project: Project, command: str) -> Iterator[RepoLock]:
         empty(project.work)
         runs_folder = os.open(project.runs, os.O_RDONLY)
         try:
-            yield RepoLock(project, file, runs_folder)
+            with saving(project):
+                yield RepoLock(project, file, runs_folder)
         finally:
             os.close(runs_folder)
             remove(project.work)

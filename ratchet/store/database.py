@@ -161,7 +161,8 @@ class Database:
                 return _open(self._path)
         except StoreError as error:
             raise SetupError(
-                f"Cannot open {self._path}: {error.__cause__}. Restore it, or move it away to start afresh."
+                f"Cannot open {self._path}: {error.__cause__}. "
+                "Move it away, and ratchet goes back to its last copy of it, or starts afresh."
             ) from error.__cause__
 
 

@@ -144,6 +144,9 @@ def test_the_metric_and_its_goal_are_found(tmp_path, text, flags, metric, goal, 
         ('loss,status,description / 4,keep,"open', "quotation marks"),
         ("```json / [] / ```", "no table"),
         ("", "no table"),
+        ("commit|val_bpb|memory_gb|status|description", "a header and no experiments"),
+        ("loss|acc|status", "a header and no experiments"),
+        ("loss|status / 4|baseline / 3|adopted / 5|discard", "line 3: 'adopted'"),
         ('[{"id": 1,]', "not valid JSON"),
         ('{"id": 1}', "not a list"),
     ],
@@ -151,6 +154,30 @@ def test_the_metric_and_its_goal_are_found(tmp_path, text, flags, metric, goal, 
 def test_what_is_unclear_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(SetupError, match=message):
         read(tmp_path, tabs(text))
+
+
+@pytest.mark.parametrize(
+    "again", ["baseline|smaller input", "keep|baseline (smaller input)", "keep|New baseline"]
+)
+def test_a_second_baseline_starts_a_segment(tmp_path, again):
+    text = f"ms|status|description / 100|keep|baseline / 90|keep|baseline + cache / 20|{again} / 21|discard|b"
+    said = import_log(Project(tmp_path), [log_of(tmp_path, tabs(text))], "log")
+    assert [(a.standing.run, a.standing.baseline, a.standing.best) for a in said.arrivals] == [
+        ("log", 100, 90),
+        ("log-2", 20, 20),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "kept"),
+    [
+        ("loss|status / 5|PASS / 4|KEEP / 6|PASS / 3.9|PASS / 3|KEEP", {}, [4, 3]),
+        ("loss|status / 5|PASS / 4|PASS / 6|PASS / 3|FAIL", {"goal": "minimize"}, [4]),
+    ],
+)
+def test_to_pass_is_not_to_be_kept(tmp_path, text, flags, kept):
+    _, rows = read(tmp_path, tabs(text), **flags)
+    assert rows[0].outcome == "baseline" and [row.value for row in rows if row.outcome == "kept"] == kept
 
 
 def test_a_log_without_a_baseline_is_numbered_from_one(tmp_path):

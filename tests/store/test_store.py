@@ -10,7 +10,10 @@ import pytest
 from sqlmodel import SQLModel, create_engine
 
 from ratchet.errors import SetupError
+from ratchet.lock import Lock, request
+from ratchet.project import Project
 from ratchet.run.options import stored_settings
+from ratchet.run.repo_lock import lock_repository
 from ratchet.store import Store
 from ratchet.store.migrations import SCRIPTS, migrate
 from ratchet.store.tables import PARTS
@@ -82,3 +85,31 @@ def test_a_migration_is_applied_whole_or_not_at_all(tmp_path):
         assert connection.execute("SELECT name, note FROM run").fetchall() == [("frozen", None)]
     with pytest.raises(SetupError, match="newer"):
         Store(path)
+
+
+def test_records_outlive_git_clean_and_damage(lab):
+    project = Project(lab.root)
+    with lock_repository(project, "run"):
+        shutil.copy(FROZEN / f"v{len(SCRIPTS)}.db", project.database)
+    for harm in (lambda: None, lambda: project.database.write_bytes(b"damaged" * 100)):
+        with lock_repository(project, "gc"):
+            assert project.database == lab.root / "runs/ratchet.db"
+            harm()
+        lab.git("clean", "-fdxq")
+        assert not project.runs.exists()
+        with Store(project.database) as store:
+            assert store.experiments(store.run().name)
+
+
+def test_nothing_is_migrated_under_a_live_daemon(lab):
+    project = Project(lab.root)
+    project.make_runs()
+    path = Path(shutil.copy(FROZEN / "v2.db", project.database))
+    before = schema(path)
+    with Lock(project.git_dir, "run", project.root, project.runs) as lock:
+        lock.announce(run="frozen", pid=2**23)  # no process has it, so it is not this one
+        assert "older format" in lab.ratchet("status", code=2).stderr
+        lab.ratchet("stop")
+        assert request(project.git_dir) == "stop" and schema(path) == before
+    with Store(project.database):
+        assert schema(path) != before
