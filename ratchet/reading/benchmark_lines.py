@@ -3,21 +3,33 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import fmean
+from dataclasses import replace
 
-from ratchet.reading.fields import Field, Step
+from ratchet.reading.fields import FAILED, Field, Step
 from ratchet.reading.printed import is_value
 from ratchet.reading.units import KNOWN_UNIT
 from ratchet.text import one_line
 
 _NUMBER = r"\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _AMOUNT = rf"{_NUMBER} +[^\s\d\]]+"
-_GO = re.compile(rf"^pkg: (\S+)$|^(Benchmark\S*)[ \t]+\d+((?:[ \t]+{_NUMBER} \S+)+)[ \t]*$", re.MULTILINE)
+_GO_VALUES = rf"(?:[ \t]+[-+]?(?:{_NUMBER}|NaN|Inf) \S+)+"
+# Go prints the name, runs the benchmark and prints the result. So what that prints stands before or between the two.
+_GO = re.compile(
+    r"^pkg: (?P<package>\S+)$"
+    r"|--- (?:FAIL|SKIP): (?P<failed>Benchmark\S*)"
+    rf"|^(?P<name>Benchmark\S*)[ \t]+\d+(?P<values>{_GO_VALUES})[ \t]*$"
+    r"|(?P<begun>Benchmark(?![a-z])\S{0,300}+) *+\t"
+    rf"|(?<!\d)\d++(?=\t)(?P<late>{_GO_VALUES})[ \t]*$",
+    re.MULTILINE,
+)
 _CRITERION = re.compile(
     rf"^(\S.{{0,200}}?)\s+time: +\[{_AMOUNT} ({_AMOUNT}) {_AMOUNT}\](?:\n +\S.*)*", re.MULTILINE
 )
 _THROUGHPUT = re.compile(rf"thrpt: +\[{_AMOUNT} +({_AMOUNT}) +{_AMOUNT}\]")
-_HYPERFINE = re.compile(r"^Benchmark #?\d+: (.+)\n( +Time \(.*(?:\n +Range \(.*)?)", re.MULTILINE)
+_HYPERFINE = re.compile(
+    r"^Benchmark #?\d+: (.+)\n( +Time \(.*(?:\n +Range \(.*)?)(\s+Warning: Ignoring non-zero exit)?",
+    re.MULTILINE,
+)
 _HYPERFINE_VALUES = {
     ("mean", "Time (mean ± σ)", "Time (abs ≡)", "time"): r"Time \(.*?\): +",
     ("user", "User"): "User: ",
@@ -50,23 +62,38 @@ def _field(found: re.Match[str], path: tuple[Step, ...], text: str, tool: str, *
 
 
 def _go(text: str) -> Iterator[Field]:
-    """Reads Go's lines. The repeats that `-count` makes are averaged."""
-    package, lines = "", []
-    for found in _GO.finditer(text):
-        package = found[1] or package
-        if found[2]:
-            lines.append((package, found))
+    """Reads Go's lines. The repeats that `-count` makes are averaged, and if one fails, all do."""
+    results = list(_go_results(text))
     # The number of cores follows each name, and differs between machines and slots.
-    suffixes = {re.sub(r".*?(-\d+)?$", r"\1", found[2], count=1) for _, found in lines}
+    suffixes = {re.sub(r".*?(-\d+)?$", r"\1", name, count=1) for _, name, values, _ in results if values}
     suffix = min(suffixes) if len(suffixes) == 1 else ""
-    several = len({package for package, _ in lines}) > 1
-    values: dict[tuple[Step, ...], list[float]] = defaultdict(list)
-    for package, found in lines:
-        name = (found[2].removesuffix(suffix), found[2])
-        for index, (number, unit) in enumerate(re.findall(r"(\S+) (\S+)", found[3])):
-            path = (((package,),) if several else ()) + (name, (unit,))
-            values[path].append(float(number))
-            yield _field(found, path, f"{fmean(values[path]):.12g} {unit}", "go", main=not index)
+    several = len({package for package, *_ in results}) > 1
+    failed = {(package, name.removesuffix(suffix)) for package, name, values, _ in results if not values}
+    units = dict.fromkeys(["ns/op", *(unit for _, _, values, _ in results for _, unit in values)])
+    repeats: dict[tuple[Step, ...], list[float]] = defaultdict(list)
+    for package, name, values, found in results:
+        step = (name.removesuffix(suffix), name)
+        for index, (number, unit) in enumerate(values or [("nan", unit) for unit in units]):
+            path = (((package,),) if several else ()) + (step, (unit,))
+            repeats[path].append(float(number))
+            mean = f"{sum(repeats[path]) / len(repeats[path]):.12g} {unit}"
+            shown = FAILED if (package, step[0]) in failed else mean
+            yield replace(_field(found, path, shown, "go", main=not index), package=package)
+
+
+def _go_results(text: str) -> Iterator[tuple[str, str, list[tuple[str, str]], re.Match[str]]]:
+    """Yields each benchmark's package, name, and numbers with their units. One that failed has no numbers."""
+    package, begun, is_go = "", None, "goos: " in text
+    for found in _GO.finditer(text):
+        name = found["name"] or (begun["begun"] if begun and found["late"] else None)
+        if begun and not found["late"] and is_go:
+            yield package, begun["begun"], [], begun
+        if name or found["failed"]:
+            values = re.findall(r"(\S+) (\S+)", found["values"] or found["late"] or "")
+            yield package, name or found["failed"], values, found
+        package, begun = found["package"] or package, found if found["begun"] else None
+    if begun and is_go:
+        yield package, begun["begun"], [], begun
 
 
 def _criterion(text: str) -> Iterator[Field]:
@@ -84,7 +111,8 @@ def _hyperfine(text: str) -> Iterator[Field]:
     for found in _HYPERFINE.finditer(text):
         for names, before in _HYPERFINE_VALUES.items():
             if value := re.search(rf"{before}({_NUMBER} \w+)", found[2]):
-                yield _field(found, ((found[1],), names), value[1], "hyperfine", main=names[0] == "mean")
+                shown = FAILED if found[3] else value[1]
+                yield _field(found, ((found[1],), names), shown, "hyperfine", main=names[0] == "mean")
 
 
 def _cargo(text: str) -> Iterator[Field]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ratchet.reading.fields import COUNTS, LAST, PROGRESS, Field, Step, entry_steps
+from ratchet.reading.fields import COUNTS, FAILED, LAST, PROGRESS, Field, Step, entry_steps
 from ratchet.reading.printed import is_value
 
 SKIPPED = "-0e-0"  # stands for a long run of numbers that was taken out of a list
@@ -102,18 +102,34 @@ def _label(entry: Mapping[str, Any], keys: Sequence[str]) -> str | None:
 
 def _leaves(value: Any, path: tuple[Step, ...], unit: str, summary: bool) -> Iterator[Leaf]:
     if isinstance(value, dict):
-        failed = value.get("error_occurred") is True  # Google Benchmark then reports a time of 0
+        failed = _has_failed(value)
         for key, inner in value.items():
             inner_unit = _unit_of(key, value, unit)
-            yield from _leaves("failed" if failed else inner, (*path, (key,)), inner_unit, summary)
+            yield from _leaves(FAILED if failed else inner, (*path, (key,)), inner_unit, summary)
     elif isinstance(value, list):
         if all(isinstance(each, dict | list) for each in value) or (
             len(value) <= _LONGEST_LIST and SKIPPED not in value
         ):
+            # The mean of a benchmark's repetitions leaves out those that failed.
+            spoilt = {str(each["run_name"]) for each in value if _has_failed(each) and "run_name" in each}
             for inner, (step, is_summary) in zip(value, _list_steps(value), strict=True):
+                if spoilt and isinstance(inner, dict) and str(inner.get("run_name")) in spoilt:
+                    inner = inner | {"error_occurred": True}
                 yield from _leaves(inner, (*path, step), unit, summary or is_summary)
     elif value is None or (isinstance(value, str) and is_value(value)):
         yield path, value or "null", unit, summary
+
+
+def _has_failed(entry: Any) -> bool:
+    """Says whether an entry is one that Google Benchmark gives a time of 0, or that `hyperfine -i` timed anyway."""
+    if not isinstance(entry, dict):
+        return False
+    codes = entry.get("exit_codes") if "command" in entry else None
+    return (
+        entry.get("error_occurred") is True
+        or entry.get("skipped") is True
+        or (isinstance(codes, list) and any(code not in ("0", SKIPPED) for code in codes))
+    )
 
 
 def _unit_of(key: str, table: Mapping[str, Any], outer: str) -> str:

@@ -15,6 +15,7 @@ LAST = "last"  # every entry of a history answers to this, and the latest wins
 PROGRESS = re.compile(r"(?i)(?:\w*[_/])?(?:step|epoch|iter|iteration|round|generation|episode|timestep)")
 # These count something, so they do not take a unit that is stated for a whole table or object.
 COUNTS = re.compile(r"(?i)rounds|runs|iterations|samples|calls|count|threads|outliers|relative|ratio|n|id")
+FAILED = "failed"  # stands for each value of an entry that its tool reports as failed or skipped
 _SUMMARIES = ("_mean", "_median", "_stddev", "_cv")
 
 
@@ -32,6 +33,7 @@ class Field:
     summary: bool = False  # it is a statistic of other entries, so a plain star passes it over
     weak: bool = False  # it stands in plain columns, which may be chance
     at: int = -1  # where a table's cell begins
+    package: str = ""  # Go's, which tells apart the members of a suite that have one name
 
     @property
     def name(self) -> str:
@@ -132,6 +134,8 @@ def entry_steps(labels: Sequence[str]) -> list[tuple[Step, bool]]:
             steps.append(((), True))
         elif base in repeated and f"_{kind}" in _SUMMARIES:
             steps.append(((base, label), False) if kind == "mean" else ((label,), True))
+        elif kind in ("BigO", "RMS") and {f"{base}_BigO", f"{base}_RMS"} <= present:  # a fit to other entries
+            steps.append(((label,), True))
         else:
             steps.append(((f"{label}#{seen[label]}", label) if counts[label] > 1 else (label,), False))
     return steps

@@ -17,6 +17,13 @@ _ANY_PAIR = re.compile(
 _WORDS_BEFORE = re.compile(
     rf"(?:\d ?(?:{KNOWN_UNIT}|\w*/\w+) |(?<![\w/.-])(?![A-Z]{{2,}} )(?=[^\W\d_]))((?:[^\W\d_]++ )*)\Z"
 )
+# A line that says whose value it gives, as `parse mean: 2` does. A log's level or a moment of training is nobody.
+_LABELLED = re.compile(
+    r"(?m)^[ \t]*+(?!\W?(?i:info|debug|warn(?:ing)?|error|trace|notice|metric)\b"
+    r"|\W?(?i:step|epoch|ep|iter|iteration|it|round|generation|episode|batch)[\W_]?\d)"
+    r"(?P<name>\[?[^\W\d][\w./\[\]-]{0,79}+:?(?: [^\W\d_]++)?? ++(?P<word>[^\W\d][\w./@-]{0,79}+))"
+    rf"[ \t]{{0,80}}+[:=][ \t]{{0,80}}(?={VALUE})"
+)
 _LONGEST_NAME = 3  # in words; more make a sentence
 _PROGRESS_BAR = re.compile(r"it/s|s/it|%\||\bETA\b|━━|\[=*>?\.*\]")
 
@@ -69,3 +76,12 @@ def all_pairs(text: str, start: int = 0) -> Iterator[tuple[str, KeyValue]]:
             if len(name.split()) > _LONGEST_NAME:
                 continue
         yield name, KeyValue.within(text, match.end(), text[match.end() : match.end("number") + 80])
+
+
+def labelled_pairs(text: str) -> dict[str, dict[str, int]]:
+    """Gives, for a word such as `mean`, the lines' names that end in it, each with where its last value begins."""
+    found: dict[str, dict[str, int]] = {}
+    for match in _LABELLED.finditer(text):
+        if not KeyValue.within(text, match.end(), "").in_progress_bar:
+            found.setdefault(match["word"], {})[match["name"]] = match.end()
+    return found

@@ -127,6 +127,9 @@ class MetricReader:
         )
         places = {field.name: field.span[1] for field in fields if weak or not field.weak}
         places |= {name: pair.at for name, pair in self.tail.pairs.items()}
+        places |= {
+            name: at for each in self.tail.labelled.values() if len(each) > 1 for name, at in each.items()
+        }
         return sorted(places, key=places.__getitem__)
 
     def others(self) -> dict[str, float]:

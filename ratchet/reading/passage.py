@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from ratchet.reading.benchmark_lines import line_fields
+from ratchet.reading.benchmark_tables import benchmark_tables
 from ratchet.reading.documents import document_fields
 from ratchet.reading.fields import LAST, Field, Fields, Match
-from ratchet.reading.key_values import KeyValue, all_pairs
+from ratchet.reading.key_values import KeyValue, all_pairs, labelled_pairs
 from ratchet.reading.printed import Reading, Unreadable
 from ratchet.reading.suites import combine
 from ratchet.reading.tables import table_fields
@@ -21,14 +22,15 @@ _CHOICES_LISTED = 8
 class Ambiguous(Unreadable):
     """A name fits several numbers that stand side by side. `last` is the one that was printed last."""
 
-    def __init__(self, name: str, fields: Sequence[Field], last: KeyValue | None = None) -> None:
+    def __init__(
+        self, name: str, fields: Sequence[Field], last: KeyValue | None = None, suite: str | None = None
+    ) -> None:
         fields = [field for field in fields if not field.summary] or fields
         paths = list(dict.fromkeys(field.name for field in fields))
         more = f" and {len(paths) - _CHOICES_LISTED} more" if len(paths) > _CHOICES_LISTED else ""
         listed = ", ".join(f"`{one_line(path, 100)}`" for path in paths[:_CHOICES_LISTED])
-        together = (
-            f", or take all with `{suite}` and `metric.combine`" if (suite := suite_name(fields)) else ""
-        )
+        suite = suite or suite_name(fields)
+        together = f", or take all with `{suite}` and `metric.combine`" if suite else ""
         super().__init__(f"`{name}` is ambiguous: it could be {listed}{more}. Name one of them{together}")
         self.last = last
 
@@ -52,17 +54,14 @@ class Passage:
     def fields(self) -> Fields:
         documents = document_fields(self.text)
         # Long documents are blanked, which saves searching them for tables.
-        pieces, done = [], 0
-        for start, end in sorted({field.span for field in documents}):
-            if start >= done:
-                pieces += [self.text[done:start], "\0" * (end - start)]
-                done = end
-        rest = "".join(pieces) + self.text[done:]
+        rest = _blanked(self.text, {field.span for field in documents})
+        special, spans = benchmark_tables(rest)
+        rest = _blanked(rest, set(spans))
         cells = table_fields(rest)
         in_tables = {field.span for field in cells}
         lines = [field for field in line_fields(rest) if not (field.weak and field.span in in_tables)]
         whole = (each for each in cells + lines if each.span[0] > 0 and each.span[1] < len(self.text))
-        return Fields([*documents, *whole])
+        return Fields([*documents, *special, *whole])
 
     @cached_property
     def pairs(self) -> dict[str, KeyValue]:
@@ -73,15 +72,27 @@ class Passage:
             found[name] = pair
         return found
 
+    @cached_property
+    def labelled(self) -> dict[str, dict[str, int]]:
+        return labelled_pairs(self.text)
+
+    def _read_pair(self, name: str, pair: KeyValue) -> Reading:
+        """Reads a name's last value, unless that is one of several, as in `a mean: 1` and `b mean: 2`."""
+        names = self.labelled.get(name, {})
+        last = next((each for each, at in names.items() if at == pair.at), None)
+        if last and len(names) > 1 and not last.lower().startswith("final"):
+            raise Ambiguous(name, [Field(((each,),), "", "", (0, 0)) for each in names], pair, f"* {name}")
+        return pair.read(name)
+
     def read(self, name: str, pair: KeyValue | None) -> Reading | None:
         """Reads a name whose last `name: value` is `pair`. Returns None if the passage does not have it."""
         matches = self.fields.matching(name)
         if not matches or (pair and pair.at >= matches[-1].field.span[1]):
-            return pair.read(name) if pair else None
+            return self._read_pair(name, pair) if pair else None
         choices = _choices(matches)
         if pair and not any(match.field.span[0] <= pair.at < match.field.span[1] for match in matches):
             if not _replaces(choices, pair, name):
-                return pair.read(name)
+                return self._read_pair(name, pair)
             pair = None
         if len(choices) > 1:
             raise Ambiguous(name, [match.field for match in choices], pair)
@@ -97,15 +108,25 @@ class Passage:
         if any(match.whole for match in matches):
             matches = [match for match in matches if match.whole]
         members: dict[str, Field] = {}
+        packages: dict[str, set[str]] = {}
         for match in matches:
-            rival = members.get(match.member)
+            packages.setdefault(match.member, set()).add(match.field.package)
+        for match in matches:
+            member = match.member
+            if len(packages[member]) > 1:
+                member = f"{match.field.package}.{member}"
+            rival = members.get(member)
             if rival and rival.group == match.field.group and rival.name != match.field.name:
                 raise Ambiguous(name, [rival, match.field])
-            members[match.member] = match.field
+            members[member] = match.field
         readings = {member: field.read() for member, field in members.items()}
         if not readings:
             fits = re.compile(".*".join(map(re.escape, name.split("*")))).fullmatch
-            readings = {each: pair.read(each) for each, pair in self.pairs.items() if fits(each)}
+            labelled = {
+                each: KeyValue.within(self.text, at, self.text[at : at + 160])
+                for each, at in self.labelled.get(name.rpartition(" ")[2], {}).items()
+            }
+            readings = {each: pair.read(each) for each, pair in (self.pairs | labelled).items() if fits(each)}
         return combine(readings, how) if readings else None
 
     def read_captured(self, name: str, pair: KeyValue) -> Reading:
@@ -115,6 +136,17 @@ class Passage:
             if number and field.at <= pair.at < field.at + number.end():
                 return field.read()
         return pair.read(name)
+
+
+def _blanked(text: str, spans: set[tuple[int, int]]) -> str:
+    """Returns the text with nothing to read in these places. A line's end that closes one stays."""
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            end -= text[end - 1] == "\n"
+            pieces += [text[done:start], "\0" * (end - start)]
+            done = end
+    return "".join(pieces) + text[done:]
 
 
 def _choices(matches: Sequence[Match]) -> list[Match]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ratchet.reading.fields import COUNTS, LAST, PROGRESS, Field, Step, entry_steps
+from ratchet.reading.fields import COUNTS, FAILED, LAST, PROGRESS, Field, Step, entry_steps
 from ratchet.reading.printed import is_value
 from ratchet.reading.units import KNOWN_UNIT
 from ratchet.text import one_line
@@ -20,6 +20,11 @@ _STATED_UNIT = re.compile(r"(.*?) ?(?:[(\[](?:\w+ in |in )?([^\s()\[\]]{1,16})[)
 _TITLE_UNIT = re.compile(rf"\bin ({_UNIT}(?![\w/])|[^\W\d]+s(?=[)\]]))")
 _UNIT_COLUMNS = ("unit", "units", "time_unit")
 _LONGEST_LINE = 2000
+_NO_RESULT = re.compile(r"(?i)(?:skip(?:ped)?|fail(?:ed|ure)?|error|time[d ]*out|crashed|n/a)\b|-$")
+_GOOGLE_HEADER = re.compile(r"Benchmark +Time +CPU +Iterations\b")
+_GOOGLE_ROW = re.compile(
+    r"(\S.*?) ++(?:(\S+ (?:[num]?s|%)) +(\S+ (?:[num]?s|%)) +(\d+)(.*)|(?:SKIPPED|ERROR OCCURRED): .*)"
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,12 @@ def table_fields(text: str) -> list[Field]:
     while index < len(lines):
         table, end = None, index + 1
         if 0 < len(lines[index].text) < _LONGEST_LINE and not _is_rule(lines[index].text):
-            table, end = _with_bars(lines, index) or _without_bars(lines, index) or (None, end)
+            table, end = (
+                _google(lines, index)
+                or _with_bars(lines, index)
+                or _without_bars(lines, index)
+                or (None, end)
+            )
         fields += _fields(table) if table else ()
         index = end
     return fields
@@ -67,6 +77,22 @@ def _title(lines: Sequence[_Line], index: int) -> str:
     return next(
         (line.text for line in reversed(lines[max(0, index - 2) : index]) if not _is_rule(line.text)), ""
     )
+
+
+def _google(lines: Sequence[_Line], index: int) -> tuple[_Table, int] | None:
+    """Reads Google Benchmark's table, whose rows may have a label, a failure or the program's output between them."""
+    if not _GOOGLE_HEADER.match(lines[index].text):
+        return None
+    header, rows, end = lines[index].text.removesuffix("UserCounters...").split(), [], index + 1
+    for at in range(index + 1, len(lines)):
+        if _GOOGLE_HEADER.match(text := lines[at].text[:_LONGEST_LINE]):
+            break
+        if found := _GOOGLE_ROW.fullmatch(text):
+            rest, columns = (found[5] or "").split(), len(header) - 4
+            cells = [*found.groups()[1:4], *(rest + [""] * columns)[:columns], *filter(_is_counter, rest)]
+            rows.append((lines[at], [found[1], *(cells if found[2] else [FAILED] * (len(header) - 1))]))
+            end = at + 1
+    return (_Table(header, rows, "", weak=False), end) if rows else None
 
 
 def _between_bars(text: str) -> list[str]:
@@ -107,7 +133,7 @@ def _without_bars(lines: Sequence[_Line], index: int) -> tuple[_Table, int] | No
             headers = [header, ["", *header]] if lines[index].text[0] == " " else [header]
             for each in headers:
                 rows, end = _rows(lines, index + 1, split, len(each), bordered=False)
-                if rows:
+                if any(cell != FAILED for _, cells in rows for cell in cells[1:]):
                     return _Table(each, rows, _title(lines, index), weak=not ruled), end
     return None
 
@@ -135,6 +161,8 @@ def _rows(
             cells = split(text)
             ruled = index + 1 < len(lines) and _is_rule(lines[index + 1].text)
             after_border = index > 1 and _is_rule(lines[index - 1].text) and _is_rule(lines[index - 2].text)
+            if not bordered and not ruled and _lacks_its_result(cells, split, width):
+                cells = [cells[0], *[FAILED] * (width - 1)]
             if len([cell for n, cell in enumerate(cells) if not n or not _is_counter(cell)]) != width:
                 break
             if not any(map(is_value, cells)) and (not bordered or (ruled and after_border)):
@@ -142,6 +170,17 @@ def _rows(
             rows.append((lines[index], cells))
         index += 1
     return rows, index
+
+
+def _lacks_its_result(cells: list[str], split: Splitter, width: int) -> bool:
+    """Says whether a row has a label, and a word such as `skipped` or empty cells in place of its numbers."""
+    if len(cells) < 2 or not cells[0] or any(map(_is_number, cells[1:3])):
+        return False
+    if split is _in_columns:
+        return _NO_RESULT.match(" ".join(cells[1:])) is not None
+    if len(cells) != width or any(map(_is_number, cells[1:])):
+        return False
+    return any(map(_NO_RESULT.match, cells[1:])) or (split is not _between_bars and not cells[1])
 
 
 def _is_counter(cell: str) -> bool:
@@ -166,7 +205,10 @@ def _fields(table: _Table) -> Iterator[Field]:
     width = len(table.header) or len([cell for cell in table.rows[0][1] if not _is_counter(cell)])
     header = table.header or ["", *map(str, range(1, width))]
     columns = [_heading(text) for text in header]
-    numeric = [n for n in range(width) if any(is_value(cells[n]) for _, cells in table.rows)]
+    worked = [cells for _, cells in table.rows if set(cells[1:]) != {FAILED}] or [table.rows[0][1]]
+    numeric = [n for n in range(width) if any(is_value(cells[n]) for cells in worked)]
+    # The mean of a benchmark's repetitions leaves out those that failed.
+    spoilt = {f"{cells[0]}_mean" for _, cells in table.rows if FAILED in cells[1:]}
     history = bool(table.header) and 0 in numeric and any(map(PROGRESS.fullmatch, header))
     history = history or PROGRESS.fullmatch(header[0]) is not None
     unlabelled = bool(table.header) and 0 in numeric and len(table.rows) == 1
@@ -176,6 +218,8 @@ def _fields(table: _Table) -> Iterator[Field]:
     for (line, cells), (row, summary) in zip(table.rows, _row_steps(table, numeric), strict=True):
         if not row:
             continue
+        if cells[0] in spoilt:
+            cells = [cells[0], *[FAILED] * (width - 1)]
         label, label_unit = _heading(row[0])
         start = (
             ((LAST, cells[0]),)
