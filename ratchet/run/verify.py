@@ -106,13 +106,13 @@ def _afresh(
         blank = VerificationRow(
             run=runtime.journal.run.name, experiment=after.experiment, against=before.experiment, split=split
         )
+        row = verify_pairs(pairs, claim, effort, blank)  # first, since the clock of its allowance is running
         agrees, covers = True, ""
         if split != "holdout" and whole:
             with suppress(Exhausted):
                 agrees, covers = runtime.behaviour.of_best(
                     activity, runtime.scheduler.slots[0], after, budget.seconds_left()
                 )
-        row = verify_pairs(pairs, claim, effort, blank)
         if not agrees:
             return row.changed(holds=False, verdict=Holds.NO, summary=f"{covers} {row.summary}")
         return row.changed(summary=f"{row.summary} {covers}".strip())
