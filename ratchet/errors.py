@@ -32,6 +32,10 @@ class Outage(Exception):
         self.usd = 0.0  # that the steps had cost by then
 
 
+class TryLater(Outage):
+    """A step has asked to be run again later. A broken one may ask for ever, so the wait has an end."""
+
+
 class Cancelled(Exception):
     """The run is ending, and this work is given up."""
 

@@ -18,7 +18,7 @@ from pathlib import Path
 KEY = "dummy-key"
 MODELS = {f"claude-{name}" for name in ("opus-5-6", "sonnet-5-6", "opus-5-5", "sonnet-5-5", "haiku-5-5")}
 FIELDS = {"model", "max_tokens", "messages", "system", "tools", "tool_choice", "stream", "cache_control"}
-FIELDS |= {"output_config", "metadata", "stop_sequences"}
+FIELDS |= {"output_config", "thinking", "metadata", "stop_sequences"}
 KEYWORDS = {"type", "description", "properties", "required", "additionalProperties", "items", "enum", "const"}
 KEYWORDS |= {"anyOf", "allOf", "$ref", "$defs", "title", "default", "format", "pattern"}
 
@@ -29,6 +29,7 @@ class Answer:
     stop: str = "end_turn"
     usage: dict = field(default_factory=lambda: {"input_tokens": 100, "output_tokens": 20})
     fault: str | None = None  # how the stream breaks before its end
+    details: dict | None = None  # of a refusal
 
     def __add__(self, other):
         """`thinking("hm") + text("so") + call("view", path="a")` is one answer of three blocks."""
@@ -335,7 +336,10 @@ def events(answer, model):
         yield from (("content_block_delta", {"index": index, "delta": delta}) for delta in deltas)
         yield "content_block_stop", {"index": index}
     if answer.fault is None:
-        yield "message_delta", {"delta": {"stop_reason": answer.stop}, "usage": answer.usage}
+        yield (
+            "message_delta",
+            {"delta": {"stop_reason": answer.stop, "stop_details": answer.details}, "usage": answer.usage},
+        )
         yield "message_stop", {}
     elif answer.fault.endswith("_error"):
         yield "error", {"error": {"type": answer.fault, "message": "It failed while streaming."}}

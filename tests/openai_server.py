@@ -98,8 +98,16 @@ class ChatServer(_OpenAIServer):
             names = ("prompt_tokens", "completion_tokens", "prompt_tokens_details")
             usage = dict(zip(names, _counts(answer.usage), strict=True))
             chunks += [{"choices": [finish]}, {"choices": [], "usage": usage}]
-        elif answer.fault.endswith("_error"):
-            chunks.append({"error": {"type": answer.fault, "message": "It failed while streaming."}})
+        elif "_" in answer.fault:
+            chunks.append(
+                {
+                    "error": {
+                        "type": answer.fault,
+                        "code": answer.fault,
+                        "message": "It failed while streaming.",
+                    }
+                }
+            )
         lines = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
         return lines if answer.fault else f"{lines}data: [DONE]\n\n"
 
@@ -161,8 +169,8 @@ class ResponsesServer(_OpenAIServer):
                 reason = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}.get(answer.stop)
                 response |= {"status": "incomplete", "incomplete_details": {"reason": reason or answer.stop}}
             events.append({"type": f"response.{response['status']}", "response": response})
-        elif answer.fault.endswith("_error"):
-            error = {"type": answer.fault, "message": "It failed while streaming."}
+        elif "_" in answer.fault:
+            error = {"type": answer.fault, "code": answer.fault, "message": "It failed while streaming."}
             events.append({"type": "response.failed", "response": {"status": "failed", "error": error}})
         return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 

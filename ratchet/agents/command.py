@@ -106,6 +106,9 @@ class Command:
         work.costs.append(report.usd)
         self._highest_cost = max(self._highest_cost, report.usd or 0.0)
         self._raise_known_failure(launched)
+        is_own_success = not self._preset and not failures.has_failed(exit, report)
+        if is_own_success and (outage := failures.limit_notice(exit, report)) and not work.workspace.change():
+            raise outage
         return launched
 
     def _raise_known_failure(self, launched: Launched) -> None:

@@ -18,6 +18,13 @@ CANNOT_START = (126, 127)
 _LIMIT_NOTICE = (
     r"you.ve (hit|reached) your [\w -]{0,20}limit|(claude (ai )?usage|5-hour|weekly|session) limit reached"
 )
+# What any command may say in a few lines, in place of doing its work.
+_PLAIN_NOTICE = re.compile(
+    rf"\W*(error\W+)?({_LIMIT_NOTICE}|(your |api )?(usage|rate|daily|hourly|monthly)[ -]limit (is |has been )?"
+    r"(reached|exceeded)|too many requests|quota exceeded)",
+    re.IGNORECASE,
+)
+_NOTICE_LINES = 5
 _OUTAGE = re.compile(
     _LIMIT_NOTICE + r"|usage.limit.(reached|exceeded)|rate.?limit.?(error|reached|exceeded)|too many requests"
     r"|out of (extra )?usage|quota exceeded|(exceeded|exhausted) your [\w ]{0,20}(quota|capacity)"
@@ -38,7 +45,7 @@ _NO_LOGIN = re.compile(
     re.IGNORECASE,
 )
 _RESET_TIME = re.compile(
-    r"(?:resets|try again at) (?:(?P<day>[a-z]{3} \d\d?)(?:st|nd|rd|th)?,?(?: \d{4},?| at)? )?"
+    r"(?:resets?(?: at| on)?|try again at) (?:(?P<day>[a-z]{3} \d\d?)(?:st|nd|rd|th)?,?(?: \d{4},?| at)? )?"
     r"(?P<hour>\d\d?)(?::(?P<minute>[0-5]\d))? ?(?P<half>[ap]m)(?: \((?P<zone>[\w/+-]+)\))?",
     re.IGNORECASE,
 )
@@ -75,6 +82,14 @@ def recognise(exit: Exit, report: Report) -> Outage | Refusal | None:
         return Refusal.NO_LOGIN
     line = next(filter(_OUTAGE.search, lines), None)
     return _outage(line, report) if line else None
+
+
+def limit_notice(exit: Exit, report: Report) -> Outage | None:
+    """Return the outage that a command tells of although it exits with 0. The caller checks that it did no work."""
+    lines = [line for line in f"{report.text}\n{exit.stderr}".splitlines() if line.strip()]
+    if len(lines) > _NOTICE_LINES or not any(map(_PLAIN_NOTICE.match, lines)):
+        return None
+    return None if _NO_CREDIT.search(said := " ".join(lines)) else _outage(said, report)
 
 
 def last_words(exit: Exit, report: Report) -> str:

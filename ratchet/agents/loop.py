@@ -8,17 +8,18 @@ from dataclasses import astuple
 from functools import partial
 
 from ratchet.agents import guards
-from ratchet.agents.apis.errors import OtherProtocol, TooLong
+from ratchet.agents.apis.errors import OtherProtocol, Refused, TooLong
 from ratchet.agents.apis.model import Answer, Model, Opening, Results, ToolCall
 from ratchet.agents.base import AgentContext, Reply, Task, Workspace
 from ratchet.agents.models import Models, Provider, cost
 from ratchet.agents.service import Endpoint, Service
 from ratchet.agents.tools import Toolbox, ToolResult
 from ratchet.config import Settings
-from ratchet.text import plain
+from ratchet.text import one_line, plain
 
 _OVERHEAD_TOKENS = 1000  # room for what the service adds to a prompt, such as its instructions for tools
 _CONTEXT_FULL = "it filled the model's context"
+_REFUSED = "the model stopped with a refusal: "
 _NOT_RUN = ToolResult("This call was not run.", "refused")
 _HYPOTHESIS = re.compile(r"^\W*Hypothesis:.*", re.MULTILINE)
 _ENDING_BY_STOP_REASON = {
@@ -100,6 +101,15 @@ class _Conversation:
             if not self._answers:
                 raise
             return _CONTEXT_FULL
+        except Refused as refused:
+            if not self._answers:
+                raise
+            return _REFUSED + refused.cause
+        if answer.stop == "refusal":
+            cause = one_line(answer.refusal, 300).rstrip(".") or "it gave no reason"
+            if len(self._answers) == 1 and not answer.text.strip() and not answer.calls:
+                raise Refused(self._name, cause)  # it has seen nothing but the task
+            return _REFUSED + cause
         if ended := self._guard.end_reason or self._ending(answer):
             return ended
         if len(self._answers) >= self._task.steps:

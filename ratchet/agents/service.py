@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import httpx2
 
@@ -17,6 +17,7 @@ from ratchet.records import Call
 
 USEFUL_TOKENS = 2000  # an answer with less room would be cut off, and paid for all the same
 SILENCE_SECONDS = 300.0
+_MOST_TOKENS_A_SECOND = 500  # meant to be more than a service that hides its thinking writes
 _LEAST_SHARE = 8  # thinking counts towards `max_tokens`, so a lack of money leaves an eighth of it at least
 
 
@@ -65,9 +66,12 @@ class Service:
                 finished = asyncio.run(_run_for(seconds, self._context.cancel, request))
             finally:
                 if answer := self._model.answer():
-                    self._costs.append(usd := self._endpoint.cost(answer.tokens))
-                    spent, counts = time.monotonic() - started, astuple(answer.tokens)
-                    self._context.record(Call(self._role, self._endpoint.name, spent, usd, *counts))
+                    spent = time.monotonic() - started
+                    tokens = (
+                        answer.tokens if answer.stop else _with_thinking(answer.tokens, spent, max_tokens)
+                    )
+                    self._costs.append(usd := self._endpoint.cost(tokens))
+                    self._context.record(Call(self._role, self._endpoint.name, spent, usd, *astuple(tokens)))
         if finished and not (answer and answer.stop):
             raise Outage("the model's answer ended early")
         return answer or Answer("", (), None, Tokens())
@@ -87,6 +91,13 @@ class Service:
             Tokens(cache_write=input_bound, output=max_tokens),
         )
         return max(self._endpoint.cost(tokens) or 0.0 for tokens in cases)
+
+
+def _with_thinking(arrived: Tokens, seconds: float, max_tokens: int) -> Tokens:
+    """Estimate a broken stream's tokens by its time. Thinking is paid for, but little or none of it is sent."""
+    return replace(
+        arrived, output=max(arrived.output, min(max_tokens, round(seconds * _MOST_TOKENS_A_SECOND)))
+    )
 
 
 async def _run_for(seconds: float, cancel: Cancel, work: Coroutine[None, None, None]) -> bool:

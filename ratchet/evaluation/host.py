@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
-from ratchet.errors import Outage, RatchetError, SetupError
+from ratchet.errors import RatchetError, SetupError, TryLater
 from ratchet.evaluation.sandboxed_copy import Mounts, Process, SandboxedCopy
 from ratchet.evaluation.setup_record import SetupRecord
 from ratchet.repo.files import Blobs, Listing, below
@@ -104,7 +104,7 @@ def _run_setup(
         )
         code = sandboxed.run(process, cancel).code
         if code == RETRY_LATER:
-            raise Outage(f"`setup` exited with {RETRY_LATER}")
+            raise TryLater(f"`setup` exited with {RETRY_LATER}")
         if code:
             raise RatchetError(
                 f"`setup` exited with {code}. Mend it and run again. Its log ends:\n{tail(log.text())}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ratchet.cancel import Cancel
 from ratchet.config import CPU_SECONDS, OWN_METRICS, WALL_SECONDS, meets_limit, names_time
-from ratchet.errors import Outage
+from ratchet.errors import Outage, TryLater
 from ratchet.evaluation.builds import BuildCache
 from ratchet.evaluation.host import RETRY_LATER, PreparedHost
 from ratchet.evaluation.outputs import with_folders
@@ -333,7 +333,7 @@ class Evaluation:
         if finished.timed_out:
             raise _CandidateFailed(Outcome.CRASHED, f"{name} timed out after {duration(timeout)}")
         if finished.code == RETRY_LATER:
-            raise Outage(f"{name} exited with {RETRY_LATER}")
+            raise TryLater(f"{name} exited with {RETRY_LATER}")
         if finished.code:
             raise _CandidateFailed(outcome, f"{name} exited with {finished.code}{detail}")
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
-from ratchet.errors import Outage, RatchetError
+from ratchet.errors import Blocked, Outage, RatchetError, TryLater
 from ratchet.repo.git import GitBusy
 from ratchet.services.alerts import Alerts
 from ratchet.services.control import Control
@@ -26,6 +26,9 @@ _LONGEST_BACKOFF, _LONGEST_RETRY_AFTER = 900.0, 3600.0
 _OBSTACLE_SECONDS = 2.0
 # A person is alerted once a wait has lasted this many times `guards.backoff`: by default 5 minutes, and 30 seconds.
 OUTAGE_ALERT_AFTER, OBSTACLE_ALERT_AFTER = 150, 15
+_TRY_LATER_FOR = (
+    3600  # times `guards.backoff`, so two hours by default; then a step's exit code 75 blocks the run
+)
 _WATCHED_SECONDS = 10.0  # the longest wait that someone at the terminal is asked to sit through
 
 
@@ -106,8 +109,9 @@ class Activity:
 
         A busy git and a full disk count as outages. After `max_waits` waits, if that is given, Outage is raised.
         A person is alerted once the waits add up to `alert_after` times `guards.backoff`.
+        A step that goes on asking for later raises Blocked in the end.
         """
-        waited = 0.0
+        waited = put_off = 0.0
         with self._owner.alerts.during_wait() as alert:
             for attempt in itertools.count():
                 self.cancel.check()
@@ -118,6 +122,13 @@ class Activity:
                     if attempt == max_waits:
                         raise
                     reason, seconds = one_line(str(outage)).rstrip("."), self._backoff(outage, attempt)
+                    if isinstance(outage, TryLater):
+                        if put_off >= _TRY_LATER_FOR * self._owner.settings.value.guards.backoff:
+                            raise Blocked(
+                                f"For {duration(put_off)}, {reason} each time, which asks to try later. "
+                                "Mend what it waits for, then run again."
+                            ) from outage
+                        put_off += seconds
                     if not self._owner.waits_out_outages and (attempt or seconds > _WATCHED_SECONDS):
                         raise RatchetError(f"A run would wait until this clears: {reason}.") from outage
                 self._journal.event(

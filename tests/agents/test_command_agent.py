@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -404,3 +404,11 @@ def test_a_launch_that_was_lost_is_retried_from_clean_files(work, workspace):
     workspace.launch = lose_the_first
     work("true")
     assert workspace.read() == b"x = 1\ny = 2\n"
+
+
+@pytest.mark.parametrize("to", [1, 2])
+def test_a_limit_that_your_own_command_tells_of_with_exit_code_0_is_waited_out(work, context, to):
+    hour = (datetime.now() + timedelta(hours=3)).strftime("%I%p").lower()
+    notice = prints(f"Usage limit reached. Your limit resets at {hour}.", to=to)
+    assert work(notice, f"echo new > play/new.py; {notice}").ended == "done"
+    assert [outage.retry_after > 3600 for outage in context.outages] == [True]

@@ -1,10 +1,12 @@
 """A turn of the claude and the openai agent, in each protocol, through the real SDKs against the loopback server."""
 
+import itertools
 import json
 import socket
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -422,3 +424,44 @@ def test_the_openai_agent_is_used_only_when_asked_and_says_what_it_lacks(server,
     monkeypatch.setitem(sys.modules, "openai", None)
     with pytest.raises(SetupError, match=r"\[openai\]"):
         choose(settings(agent={"kind": "openai"}))
+
+
+@only(ModelServer)
+def test_a_refusal_is_shown_and_one_of_the_whole_task_blocks(work):
+    details = {"type": "refusal", "category": "frontier_llm", "explanation": "It may speed up AI work."}
+    refusal = m.Answer(stop="refusal", details=details)
+    assert "frontier_llm: It may speed up AI work" in work([VIEW, refusal]).ended
+    with pytest.raises(Blocked, match="refused the task: frontier_llm: It may speed up AI work"):
+        work([refusal])
+
+
+@only(ChatServer, ResponsesServer)
+@pytest.mark.parametrize(
+    "code", ["invalid_prompt", "bio_policy", "cyber_policy", "misalignment_policy_violation"]
+)
+def test_a_stop_for_policy_is_not_retried_or_blamed_on_the_key(work, context, code):
+    forbidden = m.Error(403, "invalid_request_error", "Flagged.", code)
+    assert f"{code}: Flagged" in work([VIEW, forbidden]).ended
+    for stop in (forbidden, m.stream_error(code)):
+        with pytest.raises(Blocked, match=f"refused the task: {code}"):
+            work([stop])
+    assert not context.outages
+
+
+def test_a_stream_that_breaks_in_thought_is_charged_for_its_time(work, context, monkeypatch):
+    """The clock is simulated: each look at it takes ten seconds."""
+    clock = itertools.count(step=10)
+    monkeypatch.setattr(service, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    work([m.dropped(thinking("hm")), "ok"], agent={"max_tokens": 4000}, seconds=10**9)
+    assert [call.output_tokens for call in context.calls] == [4000, 20]
+
+
+@only(ModelServer)
+def test_a_model_that_thinks_only_when_asked_is_asked(work, server):
+    names = ("claude-opus-4-8", "claude-sonnet-4-6", "claude-opus-5-5", "claude-sonnet-5")
+    server.models = {*server.models, *names}
+    for name in names:
+        work(["ok"], agent={"model": name, "effort": "high"})
+    assert [request.body.get("thinking") for request in server.requests] == [{"type": "adaptive"}] * 2 + [
+        None
+    ] * 2

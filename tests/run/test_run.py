@@ -176,6 +176,13 @@ def test_a_change_whose_check_always_exits_with_75_does_not_hold_up_its_checker(
     assert "every time, while the best works" in lab.run(1, "--for", "20s")[1]["reason"]
 
 
+def test_a_step_that_exits_with_75_for_ever_needs_a_person(lab):
+    lab.configure(evaluate={"run": "exit 75"}, guards={"backoff": 0.0002})
+    lab.script("true")
+    lab.run(1, code=3)
+    assert "exited with 75 each time" in lab.status()["why"]
+
+
 def test_a_sleep_of_the_machine_is_no_timeout(lab, monkeypatch):
     """The suspension is simulated, by a jump of the clock that tells of one."""
     lab.share()

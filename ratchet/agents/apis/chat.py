@@ -61,7 +61,8 @@ class Chat:
             tokens = openai_client.tokens(*counts)
         else:
             tokens = Tokens(*map(estimated_tokens, ((self._request, self._messages), received.as_message())))
-        return Answer(received.texts.get("content", ""), received.tool_calls(), received.stop(), tokens)
+        text, refusal = (received.texts.get(name, "") for name in ("content", "refusal"))
+        return Answer(text, received.tool_calls(), received.stop(), tokens, refusal)
 
 
 @dataclass

@@ -15,6 +15,7 @@ IN_STREAM = 200  # the status of an error that arrives inside a stream
 
 _SPEND_CAP = re.compile(r"spend_limit|usage_limit_exceeded|billing_hard_limit|specified .*API usage limits")
 _NO_CREDIT = re.compile(r"billing_error|insufficient_quota|credit.balance")
+_POLICY = re.compile(r"invalid_prompt|\w+_policy(_violation)?|content_filter")
 _TOO_LONG = re.compile(r"prompt is too long|exceeds? .*context|context.length", re.IGNORECASE)
 _TOO_MANY_TOKENS = re.compile(r"max_(completion_|output_)?tokens|in the (completion|output)|output tokens")
 
@@ -29,6 +30,17 @@ class TooManyTokens(TooLong):
 
 class NoRoomForAnswer(TooManyTokens):
     """This conversation leaves less room than the request allows for the answer. A shorter one may leave more."""
+
+
+class Refused(Blocked):
+    """The model or its service declines the work, for reasons of policy. Asking again would not be right."""
+
+    def __init__(self, model: str, cause: str) -> None:
+        super().__init__(
+            f"{model} refused the task: {cause}. Check the method against the service's usage policy, "
+            "or change `agent.model`."
+        )
+        self.cause = cause
 
 
 class OtherProtocol(Blocked):
@@ -49,6 +61,8 @@ def classify(error: ServiceError, model: str, key_variable: str) -> Outage | Blo
     status, said = error.status, one_line(error.message, 300).rstrip(".")
     everything, should_retry = f"{error.type} {error.code} {said}", error.headers.get("x-should-retry")
     outage = Outage(f"the model's service said {error.type or status}: {said}", _retry_after(error.headers))
+    if policy := next((kind for kind in (error.code, error.type) if _POLICY.fullmatch(kind or "")), None):
+        return Refused(model, f"{policy}: {said}")
     if _SPEND_CAP.search(everything):
         return Blocked(f"The account's spend cap is reached: {said}. Raise it, then run again.")
     if status == 402 or _NO_CREDIT.search(everything):

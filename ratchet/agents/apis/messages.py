@@ -1,6 +1,7 @@
 """Implements `Model` for Anthropic's Messages API."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ from ratchet.errors import Blocked
 from ratchet.text import one_line
 
 _CACHED = {"cache_control": {"type": "ephemeral"}}
+# Later models think without being asked, and some refuse the switch. Earlier ones do not know this form of it.
+_THINKS_WHEN_ASKED = re.compile(r"(opus|sonnet)-4[-.][6-9](?!\d)")
 
 
 class Messages:
@@ -36,6 +39,8 @@ class Messages:
             self._request |= {"tools": opening.tools, **_CACHED}
         if opening.effort:
             self._request["output_config"] = {"effort": opening.effort}
+            if _THINKS_WHEN_ASKED.search(opening.model):
+                self._request["thinking"] = {"type": "adaptive"}
 
     def tell(self, results: Results, notes: Sequence[str]) -> None:
         if blocks := self._blocks_to_repeat():
@@ -77,7 +82,8 @@ class Messages:
             for block in message.content
             if block.type == "tool_use"
         )
-        return Answer(text, calls, message.stop_reason, _tokens(message))
+        why = (getattr(message.stop_details, key, None) for key in ("category", "explanation"))
+        return Answer(text, calls, message.stop_reason, _tokens(message), ": ".join(filter(None, why)))
 
     async def _stream(self, max_tokens: int, timeout: httpx2.Timeout) -> None:
         async with (

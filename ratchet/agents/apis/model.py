@@ -42,6 +42,7 @@ class Answer:
     calls: tuple[ToolCall, ...]
     stop: str | None  # in the Messages API's words, such as "tool_use"; None if the response is incomplete
     tokens: Tokens
+    refusal: str = ""  # the category and the explanation, as far as the service gives them
 
 
 Results = Sequence[tuple[ToolCall, ToolResult]]

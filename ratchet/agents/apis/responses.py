@@ -71,7 +71,8 @@ class Responses:
             tokens = openai_client.tokens(*counts)
         else:
             tokens = Tokens(*map(estimated_tokens, ((self._request, self._input), self._streamed)))
-        return Answer("".join(part.get("text") or "" for part in parts), calls, stop, tokens)
+        text, refusal = ("".join(part.get(name) or "" for part in parts) for name in ("text", "refusal"))
+        return Answer(text, calls, stop, tokens, refusal)
 
     def _add(self, event: Mapping[str, Any]) -> None:
         """Take in one event. The last one repeats the whole response."""

@@ -15,7 +15,7 @@ from typing import Any
 
 from ratchet.cancel import Cancel
 from ratchet.config import Settings
-from ratchet.errors import Cancelled, Outage, RatchetError, SetupError
+from ratchet.errors import Cancelled, Outage, RatchetError, SetupError, TryLater
 from ratchet.evaluation.launch import bundle
 from ratchet.evaluation.launch.connection import ANSWER_SECONDS, Connection
 from ratchet.evaluation.remote.calls import Lost, wait_for
@@ -210,6 +210,8 @@ class Launchers:
                     f"Slot {state.number} (`{state.entry}`) cannot be launched: {str(error).rstrip('.')}."
                     for state, error in zip(self.states, errors, strict=True)
                 )
+                if any(isinstance(error, TryLater) for error in errors):
+                    raise TryLater(said)
                 may_pass = _DROPPED.search(said) or any(type(error) is Outage for error in errors)
                 raise Outage(said) if may_pass else SetupError(said)
             cancel.sleep(_TICK)
