@@ -86,8 +86,9 @@ def recognise(exit: Exit, report: Report) -> Outage | Refusal | None:
 
 def limit_notice(exit: Exit, report: Report) -> Outage | None:
     """Return the outage that a command tells of although it exits with 0. The caller checks that it did no work."""
-    lines = [line for line in f"{report.text}\n{exit.stderr}".splitlines() if line.strip()]
-    if len(lines) > _NOTICE_LINES or not any(map(_PLAIN_NOTICE.match, lines)):
+    lines = [line for line in (report.text or exit.stderr).splitlines() if line.strip()]
+    is_answer = any("hypothesis:" in line.lower() or line.lstrip().startswith("{") for line in lines)
+    if is_answer or len(lines) > _NOTICE_LINES or not any(map(_PLAIN_NOTICE.match, lines)):
         return None
     return None if _NO_CREDIT.search(said := " ".join(lines)) else _outage(said, report)
 
