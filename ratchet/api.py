@@ -5,8 +5,9 @@ Each method imports what it needs when it runs, so that importing this module st
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import nullcontext
+import time
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -16,8 +17,10 @@ from ratchet.errors import SetupError
 from ratchet.project import Project
 
 if TYPE_CHECKING:
+    from ratchet.exchange.apply import Applied
     from ratchet.services.listener import Listener
     from ratchet.store.rows import ExperimentRow
+    from ratchet.views.closing import VerifyResult
     from ratchet.views.inbox import Inbox
     from ratchet.views.log import LogEntry
     from ratchet.views.outline import Outline
@@ -154,6 +157,78 @@ class Repo:
 
         return steering.stop(self._now(), now=now)
 
+    # Running. Each works in this process, and with `progress` prints how it is getting on.
+
+    def run(
+        self,
+        *,
+        experiments: int | None = None,
+        seconds: float | None = None,
+        until: str | None = None,
+        usd: float | None = None,
+        no_limit: bool = False,
+        agent: str | None = None,
+        new: bool = False,
+        name: str | None = None,
+        progress: bool = False,
+    ) -> Status:
+        """Continue the current run or start one, and return how it stands once it has ended, or is blocked."""
+        from ratchet.run import daemon
+        from ratchet.run.options import RunOptions
+        from ratchet.services.budget import Limits
+
+        for key, limit in (("experiments", experiments), ("seconds", seconds), ("usd", usd)):
+            if limit is not None and not (isinstance(limit, int | float) and 0 <= limit < float("inf")):
+                raise SetupError(f"`{key}` is {limit!r}. Give a number that is 0 or more.")
+        options = RunOptions(Limits(experiments, seconds, until, usd), no_limit, agent, new, name)
+        with _listener(progress) as listener:
+            name, _ = daemon.run(self._now(), options, listener, lambda: None, time.monotonic())
+        return self.status(run=name)
+
+    def verify(
+        self,
+        *,
+        each: bool = False,
+        repeats: int | None = None,
+        run: str | None = None,
+        progress: bool = False,
+    ) -> VerifyResult:
+        """Measure base and best afresh. `each` also measures every keep against the one before it."""
+        from ratchet.run.verify import verify
+        from ratchet.views.closing import verdict_of
+
+        if repeats is not None and repeats < 1:
+            raise SetupError(f"`repeats` is {repeats}. Give 1 or more.")
+        with _listener(progress) as listener:
+            row, found = verify(self._now(), run, each, listener, repeats)
+        return verdict_of(row.name, found)
+
+    def apply(
+        self,
+        *,
+        only: Collection[int] = (),
+        squash: bool = False,
+        branch: str | None = None,
+        run: str | None = None,
+    ) -> Applied:
+        """Put the keeps, or `only` those with these ids, on a new branch from today's HEAD."""
+        from ratchet.exchange.apply import apply
+
+        return apply(self._now(), run, only, squash, branch)
+
+    def verify_applied(self, applied: Applied, *, progress: bool = False) -> VerifyResult:
+        """Measure the branch that `apply` made against the HEAD that it started from."""
+        from ratchet.run.verify import compare
+        from ratchet.views.closing import verdict_of
+
+        with _listener(progress) as listener:
+            found = (
+                compare(self._now(), applied.run, applied.head, applied.tip, listener)
+                if applied.branch
+                else []
+            )
+        return verdict_of(applied.run.name, found)
+
     # Having a change judged. Each waits for the verdict, and with `progress` prints how it is getting on.
 
     def submit(
@@ -196,3 +271,10 @@ class Repo:
     def _now(self) -> Project:
         """Return the project with nothing cached, since a Repo may outlive a change of `runs_dir`."""
         return Project(self.project.root, self.project.config)
+
+
+def _listener(progress: bool) -> AbstractContextManager[Listener]:
+    from ratchet.services.listener import Silent
+    from ratchet.views.live import Live
+
+    return Live() if progress else nullcontext(Silent())

@@ -66,3 +66,22 @@ def test_every_public_name_exists_and_is_in_the_manual():
         assert re.search(rf"`(ratchet\.)?{name}\b", MANUAL), name
     for method in vars(ratchet.Repo):
         assert method.startswith("_") or f"`{method}(" in MANUAL, method
+
+
+def test_a_script_runs_verifies_and_applies_onto_an_upstream_without_the_benchmark(lab):
+    lab.git("branch", "upstream")
+    lab.write({"mine.sh": lab.table["evaluate"]["run"]})
+    lab.git("add", "mine.sh")
+    lab.git("-c", "user.name=t", "-c", "user.email=t@localhost", "commit", "-qm", "Add a benchmark")
+    lab.configure(evaluate={"run": "sh mine.sh"})
+    lab.script("put A 90")
+    repo = ratchet.connect(lab.root)
+    with pytest.raises(ratchet.SetupError, match="0 or more"):
+        repo.run(experiments=-1)
+    assert repo.run(experiments=1).best == 90
+    assert repo.verify().holds
+    lab.git("checkout", "-q", "upstream")
+    applied = repo.apply(branch="faster")
+    assert (applied.branch, applied.taken) == ("faster", (1,))
+    assert repo.verify_applied(applied).holds
+    assert "mine.sh" not in lab.git("ls-tree", "faster") and not lab.git("for-each-ref", "refs/ratchet-apply")

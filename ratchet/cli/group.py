@@ -2,6 +2,10 @@
 
 import functools
 import gc
+import os
+import signal
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +29,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class _Group(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Run as a program, which a Ctrl-C ends without a traceback even in a destructor or at its exit."""
+        sys.unraisablehook = _repeat_ctrl_c
+        try:
+            return super().__call__(*arguments, **options)
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -33,6 +45,14 @@ class _Group(click.Group):
         except (RatchetError, OSError) as error:
             click.echo(f"ratchet: {error}", err=True)
             ctx.exit(error.exit_code if isinstance(error, RatchetError) else 1)
+
+
+def _repeat_ctrl_c(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Send a Ctrl-C again that came during a destructor, where Python would print it and go on."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -72,10 +92,19 @@ def with_repo(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Keep the garbage collector away from what the block imports, which lives to the end and is slow to search."""
+    """Keep the garbage collector away from what the block imports, which lives to the end and is slow to search.
+
+    Meanwhile a Ctrl-C ends the program at once, since libraries turn it into other errors as they load.
+    """
+    in_main = threading.current_thread() is threading.main_thread()
+    hears = in_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if hears:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+        if hears:
+            signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -1,16 +1,23 @@
 """Commands that put a person's own change to the judge: try, retry and undo."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import click
 
-from ratchet.cli.group import json_option, main, run_option, with_repo
+from ratchet.cli.group import importing, json_option, main, run_option, with_repo
 
 if TYPE_CHECKING:
     from ratchet.api import Repo
     from ratchet.views.show import Detail
 
 _ID = click.argument("id", type=click.IntRange(0, 10**18))
+
+
+def _load() -> None:
+    with importing():
+        for module in ("run.submitting", "views.live", "views.verdict"):
+            import_module(f"ratchet.{module}")
 
 
 def _print(repo: "Repo", verdict: "Detail", as_json: bool) -> None:
@@ -36,6 +43,7 @@ def _print(repo: "Repo", verdict: "Detail", as_json: bool) -> None:
 @with_repo
 def try_(repo: "Repo", rev: str | None, message: str, new: bool, run_name: str | None, as_json: bool) -> None:
     """Have your uncommitted changes, or the commit REV, judged against the best."""
+    _load()
     _print(repo, repo.submit(message, rev=rev, new=new, run=run_name, progress=True), as_json)
 
 
@@ -46,6 +54,7 @@ def try_(repo: "Repo", rev: str | None, message: str, new: bool, run_name: str |
 @with_repo
 def retry(repo: "Repo", id: int, run_name: str | None, as_json: bool) -> None:
     """Measure an experiment's change again, as a new experiment."""
+    _load()
     _print(repo, repo.retry(id, run=run_name, progress=True), as_json)
 
 
@@ -57,4 +66,5 @@ def retry(repo: "Repo", id: int, run_name: str | None, as_json: bool) -> None:
 @with_repo
 def undo(repo: "Repo", id: int, text: tuple[str, ...], run_name: str | None, as_json: bool) -> None:
     """Take a keep out with a new commit. The agent gets TEXT as the reason."""
+    _load()
     _print(repo, repo.undo(id, " ".join(text), run=run_name, progress=True), as_json)

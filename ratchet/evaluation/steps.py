@@ -3,13 +3,14 @@
 import os
 import re
 from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ratchet.cancel import Cancel
 from ratchet.config import CPU_SECONDS, OWN_METRICS, WALL_SECONDS, meets_limit, names_time
 from ratchet.errors import Outage, TryLater
 from ratchet.evaluation.builds import BuildCache
+from ratchet.evaluation.bytecode import Bytecode
 from ratchet.evaluation.host import RETRY_LATER, PreparedHost
 from ratchet.evaluation.outputs import with_folders
 from ratchet.evaluation.probes import Capture, Output, Probe
@@ -30,6 +31,7 @@ from ratchet.text import duration, number, one_line, tail
 LOG_LIMIT, PROFILE_LIMIT = 200_000, 2_000_000
 COST = "cost_usd"
 _TAIL_BYTES = 4000
+_COMPILE_SECONDS = 600.0
 _RUN = "`run`"
 _SHARED_TIMEOUT = 2.5  # times the usual one, since a step has half of a shared core
 
@@ -45,6 +47,7 @@ class SlotFiles:
     out: Path  # $RATCHET_OUT
     log: Path
     env: dict[str, str]
+    bytecode: Bytecode = field(default_factory=Bytecode)
 
 
 class StepRanOutOfSpace(DiskFull):
@@ -132,7 +135,7 @@ class Evaluation:
         """Runs a command as `run` is run, and takes its output. Its failure is part of that."""
         slot = self._slot
         files = {path: entry for path, entry in files.items() if path != self._metric.file}
-        slot.candidate.reset_to(with_folders(files, self._steps.outputs))
+        slot.candidate.reset_to(self._compiled(with_folders(files, self._steps.outputs)))
         capture = Capture(probe, empty(slot.out))
         finished, _ = self._step("the comparison", probe.command, slot.candidate, Outcome.REJECTED, capture)
         self._output = capture.output(finished, slot.candidate)
@@ -161,7 +164,7 @@ class Evaluation:
         seeded = self._job.seeded_files
         # A file that the build has rewritten stays as the build left it.
         changed = {p: files[p]._replace(content=seeded[p]) for p in seeded if self._is_source(files, p)}
-        files = with_folders({**files, **changed} if changed else files, self._steps.outputs)
+        files = self._compiled(with_folders({**files, **changed} if changed else files, self._steps.outputs))
         if self._metric.examples:
             self._withheld = CappedLog(None, LOG_LIMIT)
             self._log.write(NOTICE.encode())
@@ -197,6 +200,19 @@ class Evaluation:
         self._check_limits()
         self._numbers.pop(name, None)
         return reading
+
+    def _compiled(self, files: Listing) -> Listing:
+        """Adds the bytecode of the Python files, if the metric is a time."""
+        slot = self._slot
+
+        def shell(command: str) -> bool:
+            env = self._steps.env | {"RATCHET_OUT": str(slot.out)}
+            process = Process(command, env, _COMPILE_SECONDS, lambda _: None, writable=(slot.out,))
+            return slot.candidate.run(process, self._cancel).code == 0
+
+        if not self._metric.looks_like_time:
+            return files
+        return slot.bytecode.added_to(files, self._steps.run, slot.candidate, slot.out, shell)
 
     def _is_source(self, files: Listing, path: str) -> bool:
         return path in files and files[path].content == self._job.files[path].content

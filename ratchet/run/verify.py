@@ -13,6 +13,7 @@ from ratchet.project import Project
 from ratchet.proof.schedule import clear_ones, pairs_to_show
 from ratchet.proof.verification import Claim, Effort, Unverified, VerifyingPairs, verify_pairs
 from ratchet.records import Holds, Outcome, Purpose
+from ratchet.run import own_benchmark
 from ratchet.run.baseline import build_pool
 from ratchet.run.options import changed_keys, stored_settings
 from ratchet.run.repo_lock import lock_repository
@@ -23,6 +24,7 @@ from ratchet.services.evaluator import BrokenPair, MeasuredPair
 from ratchet.services.listener import Listener
 from ratchet.store import Store
 from ratchet.store.rows import ExperimentRow, RunRow, VerificationRow
+from ratchet.text import some
 
 _EACH_SECONDS = 20.0
 
@@ -162,6 +164,9 @@ def compare(
 ) -> list[VerificationRow]:
     """Compare two commits that differ in editable files only, by the run's metric. Nothing is recorded."""
     settings = _settings(project, run, listener)
+    before, after, added = own_benchmark.added_to(project, settings, run.base or before, before, after)
+    if added:
+        listener.say(f"Measuring both sides with the run's own {some(added)}.")
     with (
         lock_repository(project, "apply") as lock,
         open_scratch_runtime(lock, before, settings, listener) as runtime,

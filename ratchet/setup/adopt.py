@@ -246,6 +246,7 @@ def _about_guesses(
     values = {
         "editable": table["editable"],
         "metric": table["metric"]["name"],
+        "goal": table["metric"]["goal"],
         "combine": table["metric"].get("combine"),
         "program": table.get("program"),
         **steps,
@@ -263,6 +264,8 @@ def _about_guesses(
         value = [f"{name}={text}" for name, text in values[key].items()] if key == "env" else values[key]
         yield f"    {key:9}{one_line(value if isinstance(value, str) else ', '.join(value), 140)}"
     yield f"The agent may edit {counted(len(editable), 'file')}: {some(editable)}."
+    if answers.measuring:
+        yield f"Left out of `editable`, as part of the measuring: {some(answers.measuring)}."
     if answers.folder.prefix:
         yield f"The steps start at the repository's root, so their commands first change to {answers.folder.prefix}."
 

@@ -1,4 +1,4 @@
-"""Gets the four answers that `init` needs: from a flag, from the person, or as a guess. The goal is never guessed."""
+"""Gets the four answers that `init` needs: from a flag, from the person, or as a guess."""
 
 import os
 import re
@@ -11,12 +11,13 @@ from typing import Any, Protocol
 
 from ratchet.errors import SetupError
 from ratchet.reading.listing import Offered
+from ratchet.repo.scope import editable_spec
 from ratchet.run.pitfalls import OF_WHOLE_COMMAND, is_environment
-from ratchet.setup import karpathy
+from ratchet.setup import karpathy, measuring
 from ratchet.setup.folder import Folder
 from ratchet.setup.guess import first
 from ratchet.setup.kinds import recognise
-from ratchet.text import number, one_line
+from ratchet.text import number, one_line, some
 
 QUESTIONS = {
     "editable": "Which files or folders may the agent edit? Separate them with commas",
@@ -25,6 +26,7 @@ QUESTIONS = {
     "goal": "Should it go down or up?",
 }
 _MOST_OFFERED = 20
+_GOALS = {"minimize": ("minim", "low"), "maximize": ("maxim", "high")}
 
 
 class Ask(Protocol):
@@ -41,6 +43,7 @@ class Answers:
         self.here, self._ask = here, ask
         self.values: dict[str, Any] = dict(given)
         self.guessed: list[str] = []
+        self.measuring: list[str] = []  # files that a guess of `editable` has left out
         self.folder = working_folder(here, given)
         if karpathy.matches(self.folder.path):
             self.values = {**karpathy.ANSWERS, **given}
@@ -50,10 +53,14 @@ class Answers:
         """Settle `editable` and `run`, and with them the folder in which the command runs."""
         guesses = {key: self._guess(key) for key in QUESTIONS if key not in self.values}
         missing = [key for key, guess in guesses.items() if not guess]
-        if missing and not self._ask and missing[0] != "metric":
+        if missing and not self._ask and missing[0] not in ("metric", "goal"):
+            raise _no_terminal(missing)
+        if missing == ["goal"] and not self._ask and not self._stated_goal():
             raise _no_terminal(missing)
         for key in ("editable", "run"):
             self._settle(key, self._guess(key))
+        if "editable" in self.guessed:
+            self._leave_out_measuring()
         if "run" not in self.guessed:
             self.folder = working_folder(self.here, self.values)
 
@@ -64,7 +71,10 @@ class Answers:
             missing = [key for key in ("metric", "goal") if key not in self.values]
             raise _no_terminal(missing, offer)
         self._settle("metric", guess)
-        self._settle("goal", None)
+        goal = self._stated_goal()
+        if not (self._ask or goal or "goal" in self.values):
+            raise _no_terminal(["goal"])
+        self._settle("goal", goal)
 
     @property
     def editable(self) -> list[str]:
@@ -80,6 +90,30 @@ class Answers:
             "python": _python(self.folder, run),
             "build_requires": _build_requires(self.folder),
         }
+
+    def _leave_out_measuring(self) -> None:
+        """Take the benchmark and its input out of a guess, or shrinking them would pass for a gain."""
+        files = list(filter(editable_spec(self.editable).match_file, self.folder.repository_files))
+        self.measuring = measuring.find(self.folder, self.values["run"], files)
+        if files and self.measuring == sorted(files):
+            raise SetupError(f"{some(files)} would be editable, and does the measuring. Give --editable.")
+        self.values["editable"] = [
+            *self.values["editable"],
+            *(f"!{self.folder.root / path}" for path in self.measuring),
+        ]
+
+    def _stated_goal(self) -> str | None:
+        """Return the goal that the method states for the metric, if it states one and no other."""
+        name = re.escape(self.values.get("metric") or self._guess("metric") or "")
+        text = "\n".join(map(self.folder.text, ("program.md", "autoresearch.md")))
+        sentences = re.split(r"\n|(?<=\.) (?!(?i:lower|higher) is better)", text)
+        about = " ".join(one for one in sentences if re.search(rf"(?<!\w){name}(?!\w)", one))
+        goals = [
+            goal
+            for goal, (verb, word) in _GOALS.items()
+            if re.search(rf"(?i){word}er is better|({word}est|{verb}i[sz]e)( the)? +[`*]*{name}(?!\w)", about)
+        ]
+        return goals[0] if len(goals) == 1 else None
 
     def _guess(self, key: str) -> str | None:
         if key == "goal" or key in self.values:

@@ -16,7 +16,7 @@ from ratchet.run.repo_lock import lock_repository
 from ratchet.run.wiring import Runtime, open_scratch_runtime
 from ratchet.services.budget import Limits
 from ratchet.services.pool import own_level
-from ratchet.setup import checks, edits, planted, tunable
+from ratchet.setup import checks, edits, planted, start_up, tunable
 from ratchet.setup.checks import Check
 from ratchet.setup.screen import Screen
 from ratchet.store import Store
@@ -96,6 +96,8 @@ class Doctor:
                 for check in planted.checks(runtime, activity):
                     self._say(check)
             self._say(checks.pairing(runtime) or checks.noise(runtime))
+            for check in start_up.check(runtime, activity):
+                self._say(check)
             if examples := runtime.journal.run.examples:
                 self._say(Check("examples", "ok", str(ExampleSet(**examples))))
             for check in _weaknesses(runtime):

@@ -14,6 +14,32 @@ _BUILD_FOLDER = r"(?:^|[\s/])(?P<folder>[\w-]*build[\w-]*)/"
 _CMAKE = "cmake -S . -B {folder} -DCMAKE_BUILD_TYPE=Release && cmake --build {folder}"
 _MAKEFILE, _PACKAGE, _TESTS = r"(GNUm|M|m)akefile", r"package\.json", r"(.*/)?(test_\w*|\w*_test)\.py"
 _TOOLS = "--quiet --target .ratchet-tools {build_requires}"
+_INSTALL_TOOLS = f"{{python}} -B -m pip install {_TOOLS} || uv pip install {_TOOLS}"
+_MESON = "meson setup --reconfigure --buildtype=release {folder} && meson compile -C {folder}"
+# The wheel is unpacked into the copy. Its modules also go beside their sources, which a script there imports first.
+_WHEEL = """PATH="$PWD/.ratchet-tools/bin:$PATH" PYTHONPATH="$PWD/.ratchet-tools" {python} -c "
+import os, pathlib, shutil, {build_backend} as backend
+os.mkdir('.ratchet-site')
+wheel = backend.build_wheel(os.environ['TMPDIR'])
+shutil.unpack_archive(os.path.join(os.environ['TMPDIR'], wheel), '.ratchet-site', 'zip')
+for made in pathlib.Path('.ratchet-site').glob('*/**/*'):
+    place = made.relative_to('.ratchet-site')
+    if made.is_file() and place.parent.is_dir() and not place.exists():
+        shutil.copy(made, place)
+\""""
+_METHOD, _FILE = r"program\.md", r"[\w./-]+\.\w+"
+_EDIT_ONLY = (
+    rf"(?i)(?<!not )(?<!n't )(?<!never )\b(?:edit|modify|change) +(?:only +)?`(?P<path>{_FILE})`"
+    rf"|`(?P<other>{_FILE})`[^.`\n]*\b(?:only )?file (?:that )?you (?:may |can )?(?:edit|modify)"
+)
+_LAUNCH = (
+    r"(?i)(?<!not )(?<!n't )\b(?:run|launch)\b[^`.\n]*`"
+    r"(?P<command>(?:uv run|python[\d.]*|bash|sh|node) (?!prepare)[^`>|\n]*[^`>|\s])"
+)
+_AIM = (
+    r"(?i)\b(?:(?:get|reach|achieve) the (?:low|high)est|m(?:in|ax)imi[sz]e(?: the)?) +[`*]*"
+    r"(?P<name>\w+(?=`)|[a-z]\w*_\w+|\w+(?=\**\.))"
+)
 _CONFIG = r"(conf(igs?)?/.*|(conf|h?params|train)[\w-]*)\.ya?ml"
 
 # An evaluator catches a candidate's errors and scores them as 0, which would pass for a measurement.
@@ -50,6 +76,13 @@ KINDS = (
         link=(mark(r"autoresearch(\.checks)?\.sh"),),
     ),
     Kind(
+        "a task that program.md describes",
+        marks=(mark(_METHOD, _EDIT_ONLY),),
+        editable=(Guess("{path}{other}", _METHOD, _EDIT_ONLY),),
+        run=(Guess("{command}", _METHOD, _LAUNCH),),
+        metric=(Guess("{name}", _METHOD, _AIM),),
+    ),
+    Kind(
         "an OpenEvolve task",
         marks=(mark(r"initial_program\.\w+"), mark(r"evaluator\.py", r"^def evaluate\(")),
         editable=(mark(r"initial_program\.\w+"),),
@@ -73,8 +106,49 @@ KINDS = (
         makes_modules=True,
         # pip builds in an environment of its own, so the user's often lacks setuptools, or has an old one.
         build_tools=(
-            f"{{python}} -B -m pip install {_TOOLS} || uv pip install {_TOOLS}",
+            _INSTALL_TOOLS,
             "PYTHONPATH=.ratchet-tools {build}",
+        ),
+    ),
+    Kind(
+        "a maturin project",
+        marks=(mark(r"pyproject\.toml", r"^build-backend *=.*maturin"),),
+        editable=(Guess("src/", r"src/.*\.rs"),),
+        run=(Guess("{python} {file}", r"bench\w*\.py"),),
+        setup=(Guess(f"cargo fetch && ({_INSTALL_TOOLS})"),),
+        build=(Guess(_WHEEL.replace("{build_backend}", "maturin")),),
+        cache=(Guess("target"),),
+        checks=(Guess("{python} -m pytest -q -x", _TESTS),),
+        env={"CARGO_NET_OFFLINE": "true", "PYTHONPATH": ".ratchet-site"},
+    ),
+    Kind(
+        "a meson-python project",
+        marks=(mark(r"pyproject\.toml", r"^build-backend *=.*mesonpy"),),
+        setup=(Guess(_INSTALL_TOOLS.replace("{build_requires}", "{build_requires} ninja")),),
+        build=(
+            Guess(
+                _WHEEL.replace("{build_backend}", "mesonpy").replace(
+                    "['TMPDIR'])", "['TMPDIR'], {'build-dir': 'build'})"
+                )
+            ),
+        ),
+        cache=(Guess("build"),),
+        env={"PYTHONPATH": ".ratchet-site"},
+    ),
+    Kind(
+        "a Meson project",
+        marks=(mark(r"meson\.build"),),
+        sources=compiled.SOURCE.pattern,
+        editable=(Guess("src/", r"src/.*\.(c|cc|cpp|cu)"),),
+        build=(Guess(_MESON, run=_BUILD_FOLDER), Guess(_MESON.replace("{folder}", "build"))),
+        cache=(Guess("{folder}", run=_BUILD_FOLDER), Guess("build")),
+        checks=(
+            Guess(
+                "meson test -C {folder} --print-errorlogs",
+                r"(.*/)?meson\.build",
+                r"^ *test\(",
+                run=_BUILD_FOLDER,
+            ),
         ),
     ),
     Kind(

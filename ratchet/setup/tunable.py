@@ -8,13 +8,16 @@ from ratchet.agents.tuner import Constant, LeftAlone, Survey
 from ratchet.run import baseline
 from ratchet.run.wiring import Runtime, make_agents
 from ratchet.setup.checks import Check
+from ratchet.team.switches import switches
 from ratchet.text import counted
 
 _MOST_TUNED, _MOST_LEFT = 40, 8  # how many names a line shows
 
 
 def tuner_checks(runtime: Runtime, choice: Choice, method: str) -> Iterator[Check]:
-    """Yield the checks of the baseline's constants."""
+    """Yield the checks of the baseline's constants, if the tuner will have a turn."""
+    if choice.kind != "tuner" and not switches(runtime.settings.value.team, choice).tuner:
+        return
     found = baseline.survey_constants(runtime, make_agents(runtime, choice, method))
     yield from (Check("tuner", "warning", problem) for problem in found.problems[:10])
     yield from (Check("tuner", "ok", text) for text in describe(found))

@@ -19,6 +19,7 @@ def _blocks(report: Report) -> Iterator[str]:
     yield f"## {_inert(report.verdict.headline)}"
     yield "\n".join(f"- {_inert(line, 600)}" for line in (*report.verdict.details, *caveats(report.status)))
     yield from _keeps(report)
+    yield from _how_to_repeat(report)
     if report.moved:
         yield "### Other numbers that moved"
         yield "\n".join(
@@ -62,15 +63,34 @@ def _keeps(report: Report) -> Iterator[str]:
         )
 
 
+def _how_to_repeat(report: Report) -> Iterator[str]:
+    if not report.base or not report.steps_to_repeat:
+        return
+    yield "### To repeat it"
+    yield (
+        f"Run these before and after the change, and compare {_inert(report.status.metric)}. "
+        f"The benchmark and its workload are those of the commit {report.base[:12]}."
+    )
+    script = "\n".join(f"# {key}\n{command[:2000]}" for key, command in report.steps_to_repeat.items())
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", script))])
+    yield f"{fence}sh\n{script}\n{fence}"
+    if "checks" not in report.steps_to_repeat:
+        yield "No checks were run."
+    if report.machine:
+        yield f"The machine that wrote this report: {_inert(report.machine)}."
+
+
 def _list(what: str, items: Sequence[str], limit: int = KEEPS) -> str:
     rest = [f"More {what} are in `ratchet log --json`."] if len(items) > limit else []
     return "\n".join(f"- {item}" for item in (*items[:limit], *rest))
 
 
 def _table(report: Report, log: Sequence[LogEntry]) -> str:
+    """List experiments by id. Their hashes would mislead, since `apply` makes new commits."""
+    metric, unit = _inert(report.status.metric), f" ({_inert(report.unit)})" if report.unit else ""
     rows = [
-        ("id", "hypothesis", _inert(report.status.metric), "gain", "measurements", "commit"),
-        ("--:", "---", "--:", "--:", "--:", "---"),
+        ("id", "hypothesis", metric + unit, f"gain{unit or ' in ' + metric}", "measurements"),
+        ("--:", "---", "--:", "--:", "--:"),
         *(_row(report, entry) for entry in log),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -84,7 +104,7 @@ def _row(report: Report, entry: LogEntry) -> tuple[str, ...]:
     if entry.members:
         title += f" ({_inert(member_changes(entry.members, 8), 400)})"
     figures = (number(entry.value), gain(entry.gain, entry.gain_error), str(len(entry.measurements) or "-"))
-    return (str(entry.id), title, *figures, _inert((entry.commit or "-")[:7]))
+    return (str(entry.id), title, *figures)
 
 
 def _inert(text: str, limit: int = 200) -> str:

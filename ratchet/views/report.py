@@ -1,5 +1,7 @@
 """The morning review as a value, from which the page, the chart and the Markdown are made."""
 
+import os
+import platform
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -47,6 +49,10 @@ class Report:
     failures: tuple[tuple[LogEntry, ...], ...]  # those that failed alike, the commonest first
     routes: tuple[RouteStats, ...]
     totals: dict[str, str]
+    steps_to_repeat: dict[str, str]  # the commands that measured, by their setting
+    base: str | None
+    unit: str
+    machine: str
 
 
 def read_report(project: Project, name: str | None, *, with_diffs: bool = True) -> Report:
@@ -84,6 +90,10 @@ def read_report(project: Project, name: str | None, *, with_diffs: bool = True) 
         failures=_failures(log),
         routes=by_route([row for row in rows if row.outcome in COMPLETED]),
         totals=totals,
+        steps_to_repeat=dict(_commands(run)),
+        base=run.base,
+        unit=run.unit or ("s" if run.metric in ("wall_seconds", "cpu_seconds") else ""),
+        machine=_machine(run),
     )
 
 
@@ -153,6 +163,21 @@ def _failures(log: Sequence[LogEntry]) -> tuple[tuple[LogEntry, ...], ...]:
         if entry.outcome in (Outcome.CRASHED, Outcome.REJECTED):
             alike[entry.outcome + re.sub(r"\d[\d.]*", "", one_line(entry.reason))].append(entry)
     return tuple(sorted(map(tuple, alike.values()), key=len, reverse=True))
+
+
+def _commands(run: RunRow) -> Iterator[tuple[str, str]]:
+    steps = run.settings.get("evaluate", {})
+    for key in ("setup", "build", "checks", "run", "score"):
+        if command := steps.get(key):
+            yield key, command if isinstance(command, str) else "\n".join(command)
+
+
+def _machine(run: RunRow) -> str:
+    """Describe this machine, unless the steps ran elsewhere. The records do not say which one measured."""
+    steps = run.settings.get("evaluate", {})
+    if not run.base or steps.get("launch") or steps.get("ray"):
+        return ""
+    return f"{platform.system()} on {platform.machine()}, with {counted(os.cpu_count() or 1, 'core')}"
 
 
 def _totals(store: Store, run: RunRow, status: Status) -> Iterator[tuple[str, str]]:

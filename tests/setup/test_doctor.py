@@ -137,3 +137,19 @@ def test_ctrl_c_ends_it_and_its_steps(lab):
 )
 def test_the_slowest_part_sets_the_pace_of_a_night(evaluation, proposal, slots, lookahead, count):
     assert fitting(8 * 3600, evaluation, proposal, slots, lookahead) == count
+
+
+@pytest.mark.long
+def test_slow_imports_are_named_and_the_tuner_is_not_with_another_agent(lab):
+    lab.commit({"slow.py": "import time\ntime.sleep(1)\n"})
+    lab.configure(
+        metric={"name": "wall_seconds"},
+        evaluate={
+            "run": "python3 -c 'import slow' && . playground/model.sh",
+            "score": None,
+            "pairing": "in-turn",
+        },
+    )
+    lab.script("put A 90")
+    found = doctor(lab)
+    assert "Imports take about" in found["warning start-up"] and "ok tuner" not in found

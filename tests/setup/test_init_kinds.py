@@ -23,7 +23,7 @@ TIMED = ("--metric", "wall_seconds", *GOAL)
 PYTEST = "python -m pytest -q -x"
 NOTES = """# Faster
 ## Metrics
-- **Primary**: `total_ms` (ms, lower is better)
+- **Primary**: `total_ms` (ms)
 ## Files in Scope
 - `src/*.js` — the parser
 - lib/fast.js: its core
@@ -78,6 +78,44 @@ PROJECTS = {
         {"setup.py": "setup(ext_modules=[])", "pkg/__init__.py": "", "pkg/a.c": "", "docs/__init__.py": ""},
         ("--run", "python3 -m pkg", *TIMED),
         {"editable": ["/pkg/"], "build": "python3 setup.py build_ext --inplace", "cache": None},
+    ),
+    "a task that program.md describes": (
+        {
+            "train.py": "",
+            "program.md": "Edit `train.py` only. Do not edit `data.py`. Run `python train.py > log`.",
+            "data.py": "",
+        },
+        ("--metric", "loss", *GOAL),
+        {"editable": ["/train.py"], "run": "python train.py"},
+    ),
+    "a maturin project": (
+        {
+            "pyproject.toml": '[build-system]\nbuild-backend = "maturin"',
+            "Cargo.toml": "",
+            "src/lib.rs": "",
+            "bench.py": "",
+        },
+        TIMED,
+        {"editable": ["/src/"], "run": "python bench.py", "cache": ["target"]},
+    ),
+    "a meson-python project": (
+        {
+            "pyproject.toml": '[build-system]\nbuild-backend = "mesonpy"',
+            "meson.build": "",
+            "src/a.c": "",
+            "bench.py": "",
+        },
+        TIMED,
+        {"editable": ["/src/"], "cache": ["build"], "env": {"PYTHONPATH": ".ratchet-site"}},
+    ),
+    "a Meson project": (
+        {"meson.build": "test('a', a)", "src/a.c": ""},
+        ("--run", "builddir/app", *TIMED),
+        {
+            "build": "meson setup --reconfigure --buildtype=release builddir && meson compile -C builddir",
+            "cache": ["builddir"],
+            "checks": ["meson test -C builddir --print-errorlogs"],
+        },
     ),
     "a Cargo project": (
         {"Cargo.toml": '[dependencies]\nitoa = "1"\n', "src/main.rs": ""},
@@ -162,7 +200,7 @@ PROJECTS = {
 
 
 @pytest.mark.parametrize("kind", [kind.name for kind in KINDS])
-def test_each_kind_gets_its_settings_but_never_a_goal(tmp_path, kind):
+def test_each_kind_gets_its_settings_but_no_unstated_goal(tmp_path, kind):
     files, flags, expected = PROJECTS[kind]
     project = Bare(tmp_path, files)
     assert "give --goal." in project.ratchet("init", *flags[:-2], code=2).stderr
@@ -484,3 +522,31 @@ def test_without_pytest_unittest_is_the_check_only_if_it_would_run_a_test(tmp_pa
     project = Bare(tmp_path, files | {"tests/test_a.py": tests})
     project.ratchet("init", *TIMED)
     assert flat(project.settings()).get("checks") == checks
+
+
+@pytest.mark.parametrize(
+    ("aim", "goal"),
+    [("Get the highest val_score.", "maximize"), ("Minimize `val_score`. Lower is better.", "minimize")],
+)
+def test_a_method_gives_all_four_answers(tmp_path, aim, goal):
+    method = f"Edit `train.py` only. Run `python train.py`. {aim}\nFor memory, lower is better.\n"
+    project = Bare(tmp_path, {"train.py": "", "prepare.py": "", "program.md": method})
+    assert f"goal     {goal}" in project.ratchet("init", "--no-rehearsal").stdout
+    found = project.settings()
+    assert (found["editable"], found["evaluate"]["run"]) == (["/train.py"], "python train.py")
+    assert found["metric"] == {"name": "val_score", "goal": goal}
+
+
+def test_what_measures_is_left_out_of_the_files_in_scope(tmp_path):
+    scope = "".join(f"- `{name}`\n" for name in ("src/", "measure.py", "words.txt", "config.json"))
+    files = {
+        "autoresearch.md": f"- **Primary**: ms (lower is better)\n## Files in Scope\n{scope}",
+        "autoresearch.sh": "python measure.py",
+        "measure.py": "time.perf_counter(); open('words.txt'); open('config.json')",
+    }
+    others = ("words.txt", "config.json", "src/parse.py", "src/bench_parse.py")
+    project = Bare(tmp_path, files | dict.fromkeys(others, ""))
+    said = " ".join(project.ratchet("init", "--no-rehearsal").stdout.split())
+    assert "may edit 2 files: config.json, src/parse.py" in said
+    assert "part of the measuring: measure.py, src/bench_parse.py, words.txt" in said
+    assert project.settings()["metric"]["goal"] == "minimize"

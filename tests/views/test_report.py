@@ -239,3 +239,13 @@ def test_karpathys_night(tmp_path):
     assert len(drawn["kept"].get_offsets()) == 22
     assert sum(len(points.get_offsets()) for points in axes.collections) == 126
     assert axes.lines[0].get_ydata()[-1] == 0.969686
+
+
+def test_a_description_says_how_to_repeat_the_measurement(tmp_path):
+    records = one_keep(tmp_path)
+    steps = {"run": "python bench.py '```'", "checks": ["pytest -q"]}
+    records.run = records.run.changed(unit="ms", settings=records.run.settings | {"evaluate": steps})
+    ratchet(records.save().root, "report", "-o", "pr.md")
+    text = (tmp_path / "pr.md").read_text(encoding="utf-8")
+    assert "````sh\n# checks\npytest -q\n# run\npython bench.py '```'\n````" in text
+    assert "| gain (ms) | measurements |\n" in text and "core" in text
