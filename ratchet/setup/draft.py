@@ -186,7 +186,7 @@ class Draft:
     def with_unit(self, metric: dict[str, Any]) -> Settings:
         """Return the settings for this metric, which count as timed if `run` has printed it as a time."""
         metric = metric | {"combine": "geomean"} if "*" in metric["name"].split(".") else metric
-        settings, unit = validate(self.table(metric), "The answers"), ""
+        settings, unit = validate(self.table(metric) | {"runs_dir": ".ratchet"}, "The answers"), ""
         (reader := MetricReader([metric["name"]], None, settings.metric.combine)).feed(
             self.ran.output.encode() if self.ran else b""
         )
