@@ -10,6 +10,7 @@ from pathlib import Path
 from ratchet.evaluation.sandboxed_copy import SandboxedCopy
 from ratchet.repo.copy import Survey
 from ratchet.repo.files import Entry, Listing, below, empty, walk
+from ratchet.repo.history import GIT
 
 _TREES_CACHED = 3  # the candidate, the best so far, and one older tree that is compared with them
 _MAKEFILE = re.compile(r"(^|/)(GNU)?[Mm]akefile[^/]*$|\.mk$")
@@ -64,7 +65,7 @@ class BuildCache:
 
     def add(self, tree: str, start: Built, sandboxed: SandboxedCopy, survey: Survey) -> Built:
         """Stores what the build has just made in the copy, and drops the least recently used tree."""
-        changed = {*survey.altered, *survey.touched, *survey.extra}
+        changed = {p for p in (*survey.altered, *survey.touched, *survey.extra) if not below(p, (GIT,))}
         outputs = {path: entry for path, entry in start.outputs.items() if path not in changed}
         for name in changed:
             outputs |= {

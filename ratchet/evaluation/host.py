@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ratchet.cancel import Cancel
@@ -13,6 +13,7 @@ from ratchet.errors import RatchetError, SetupError, TryLater
 from ratchet.evaluation.sandboxed_copy import Mounts, Process, SandboxedCopy
 from ratchet.evaluation.setup_record import SetupRecord
 from ratchet.repo.files import Blobs, Listing, below
+from ratchet.repo.history import GIT
 from ratchet.repo.scope import Scope, inside
 from ratchet.sandbox import CappedLog, Level
 from ratchet.sandbox.disk import outage_if_disk_full
@@ -29,6 +30,7 @@ class PreparedHost:
     candidate: Mounts  # for agents, `build`, `checks` and `run`
     scorer: Mounts
     fixed: Listing  # the files that a candidate may not edit, which are all that `score` gets
+    history: Listing = field(default_factory=dict)  # the stand-in for `.git` that `build` gets
 
 
 def checkout_links(root: Path, settings: Settings) -> dict[str, Path]:
@@ -69,7 +71,8 @@ def prepare(
     denied = (*mounts.denied, *scope.outside, *(path for paths in hidden.values() for path in paths))
     # The scorer shares no cache with the candidate, which could leave code there.
     scorer = replace(mounts, links=links, origins=(tree,), cache=None)
-    return PreparedHost(replace(mounts, links=public, origins=(tree,), denied=denied), scorer, fixed)
+    history = {path: entry for path, entry in whole.items() if below(path, (GIT,))}
+    return PreparedHost(replace(mounts, links=public, origins=(tree,), denied=denied), scorer, fixed, history)
 
 
 def _hidden_in(scope: Scope, name: str, source: Path) -> list[Path]:
@@ -115,6 +118,7 @@ def _run_setup(
         for name in (*survey.extra, *survey.altered, *survey.touched)
         if (sandboxed.copy.path / name).exists()
         and not name.endswith("__pycache__")
+        and not below(name, (GIT,))
         and not _contains_link(name, mounts.links)
     ]
 

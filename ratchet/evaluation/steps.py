@@ -145,7 +145,9 @@ class Evaluation:
         slot, job = self._slot, self._job
         if (built := slot.builds.find(job.tree)) is None:
             start = slot.builds.starting_point(job.files, tuple(self._steps.cache))
-            self._candidate_step("`build`", self._steps.build or "", {**start.sources, **start.outputs})
+            self._candidate_step(
+                "`build`", self._steps.build or "", {**start.sources, **start.outputs, **slot.host.history}
+            )
             try:
                 with outage_if_disk_full():
                     built = slot.builds.add(job.tree, start, slot.candidate, slot.candidate.survey())

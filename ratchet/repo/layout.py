@@ -8,6 +8,7 @@ from pathlib import Path
 from ratchet.config import Settings
 from ratchet.errors import SetupError
 from ratchet.project import Project
+from ratchet.repo import history
 from ratchet.repo.files import FOLDER, SUBMODULE, Entry, Listing, below, empty, walk
 from ratchet.repo.git import Commit, Repository
 from ratchet.repo.scope import Scope
@@ -45,6 +46,8 @@ class Layout:
 
         self.whole: Listing = untracked | expanded
         self.fixed: Listing = {p: entry for p, entry in self.whole.items() if not scope.may_edit(p)}
+        if settings.evaluate.setup or settings.evaluate.build:
+            self.whole = {**self.whole, **history.stand_in(repository, base.sha, self._folder / "history")}
         self._shared = {p: entry for p, entry in self.fixed.items() if p in expanded and p not in hidden}
         self._unchanging = (base.files.keys() - tracked.keys()) | self.fixed.keys() | set(replaced)
 

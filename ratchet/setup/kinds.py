@@ -15,6 +15,7 @@ _CMAKE = "cmake -S . -B {folder} -DCMAKE_BUILD_TYPE=Release && cmake --build {fo
 _MAKEFILE, _PACKAGE, _TESTS = r"(GNUm|M|m)akefile", r"package\.json", r"(.*/)?(test_\w*|\w*_test)\.py"
 _TOOLS = "--quiet --target .ratchet-tools {build_requires}"
 _INSTALL_TOOLS = f"{{python}} -B -m pip install {_TOOLS} || uv pip install {_TOOLS}"
+_FETCH = "CARGO_NET_OFFLINE=false cargo fetch"  # `setup` gets the `env` that keeps the other steps offline
 _MESON = "meson setup --reconfigure --buildtype=release {folder} && meson compile -C {folder}"
 # The wheel is unpacked into the copy. Its modules also go beside their sources, which a script there imports first.
 _WHEEL = """PATH="$PWD/.ratchet-tools/bin:$PATH" PYTHONPATH="$PWD/.ratchet-tools" {python} -c "
@@ -115,7 +116,7 @@ KINDS = (
         marks=(mark(r"pyproject\.toml", r"^build-backend *=.*maturin"),),
         editable=(Guess("src/", r"src/.*\.rs"),),
         run=(Guess("{python} {file}", r"bench\w*\.py"),),
-        setup=(Guess(f"cargo fetch && ({_INSTALL_TOOLS})"),),
+        setup=(Guess(f"{_FETCH} && ({_INSTALL_TOOLS})"),),
         build=(Guess(_WHEEL.replace("{build_backend}", "maturin")),),
         cache=(Guess("target"),),
         checks=(Guess("{python} -m pytest -q -x", _TESTS),),
@@ -157,7 +158,7 @@ KINDS = (
         sources=r"\.rs$|Cargo\.toml$",
         editable=(Guess("src/", r"src/.*\.rs"),),
         run=(Guess("cargo run --release", r"src/main\.rs"), Guess("cargo bench", r"benches/.*\.rs")),
-        setup=(Guess("cargo fetch", r"Cargo\.toml", r"^\[.*(dependencies|workspace).*\n\s*[^\s\[]"),),
+        setup=(Guess(_FETCH, r"Cargo\.toml", r"^\[.*(dependencies|workspace).*\n\s*[^\s\[]"),),
         build=(
             Guess("{variables}{cargo} build{flags}", run=rf"{_CARGO} run{_CARGO_FLAGS}"),
             Guess(

@@ -98,7 +98,9 @@ def rehearse(repository: Repository, settings: Settings, uncommitted: Collection
         )
         with closing(SandboxedCopy(folder / "copy", host.candidate, repository)) as sandboxed:
             sandboxed.reset_to(
-                outputs.with_folders({**layout.visible(base), **own}, settings.evaluate.outputs)
+                outputs.with_folders(
+                    {**layout.visible(base), **own, **host.history}, settings.evaluate.outputs
+                )
             )
             yield Rehearsal(sandboxed, settings, level, folder / "out")
     finally:

@@ -121,7 +121,7 @@ PROJECTS = {
         {"Cargo.toml": '[dependencies]\nitoa = "1"\n', "src/main.rs": ""},
         ("--run", "RUSTFLAGS='-C lto' cargo run --release --bin x in.txt -- --fast | tail", *TIMED),
         {
-            "setup": "cargo fetch",
+            "setup": "CARGO_NET_OFFLINE=false cargo fetch",
             "build": "RUSTFLAGS='-C lto' cargo build --release --bin x",
             "cache": ["target"],
             "checks": ["cargo test --quiet"],
