@@ -158,7 +158,7 @@ class Trials:
         if found.proven and on_branch:
             greedy = ", by the greedy rule" if metric.keep == "greedy" else ""
             return Measured(candidate, found, Verdict.WON, found.gain.words + greedy)
-        if on_branch and (simpler := self._as_simplification(prover, candidate, found)):
+        if on_branch and not found.overfit and (simpler := self._as_simplification(prover, candidate, found)):
             return simpler
         if found.promising:
             return Measured(candidate, found, Verdict.PROMISING, found.gain.words)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ratchet.judge import Answer, Noise
 from ratchet.proof.pairs import Bench, CandidateFailed
@@ -62,7 +62,9 @@ class Proofs:
         groups = (whole,) if self.seldom else (*((id,) for id in clear if cheap), clear, whole)
         return (group for group in groups if group and group not in self._tried)
 
-    def _prove(self, prover: Prover, keep: Keep, group: Group, waiting: set[int]) -> None:
+    def _prove(
+        self, prover: Prover, keep: Keep, group: Group, waiting: set[int], *, again: bool = False
+    ) -> None:
         head, best = self.head, self.head.best
         version = head.with_only(group)
         try:
@@ -77,15 +79,15 @@ class Proofs:
             )
             if whole != group:
                 self._prove(prover, keep, whole, waiting)
-            else:
-                drop_first_failing(head, prover.bench, group, seed)
+            elif not drop_first_failing(head, prover.bench, group, seed) and not again:
+                self._prove(prover, keep, group, waiting, again=True)  # the failure was a passing one
             return
         if Answer.NOT_BETTER in over.values():
             self._drop_first_over_limit(prover, group, *over)
         elif found.proven and not over:
             keep(group, best, version, found)
         elif found.overfit:
-            first = first_with(group, lambda ids: prover.proof(best, head.with_only(ids)).overfit)
+            first = first_with(group, lambda ids: _holdout_refuses(prover, best, head.with_only(ids)))
             head.drop([first], f"with it, {found.remark}")
         elif not found.promising and (
             set(group) >= waiting & set(head.ids) or is_cheap(prover.bench.free_pairs)
@@ -125,6 +127,17 @@ class Proofs:
             [first_with(group, over_limit)],
             f"with it, {member} is not shown to stay within worst_loss = {limit}",
         )
+
+
+def _holdout_refuses(prover: Prover, best: Version, version: Version) -> bool:
+    """Ask the holdout, even about changes that are too faint to be proven without the rest of their group."""
+    try:
+        found = prover.proof(best, version)
+        if not (found.proven or found.overfit):
+            found = prover.guarded(best, version, replace(found, proven=True))
+    except CandidateFailed:
+        return True
+    return found.overfit
 
 
 def drop_first_failing(head: Head, bench: Bench, group: Sequence[int], seed: int | None) -> bool:

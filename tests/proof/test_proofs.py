@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.simulation import Machine, Night, ids_of, version
 from ratchet.judge import Answer
+from ratchet.proof.pairs import FreshPairs
 from ratchet.search.head import Promising
 
 
@@ -63,6 +64,25 @@ def test_a_clear_change_that_gains_only_with_a_faint_one_is_not_lost():
 def test_only_the_change_that_fails_is_dropped():
     made = night({1: 9, 2: 9, 3: 9}, works=lambda ids: 2 not in ids)
     assert fates(looking(made, _1=9, _2=9, _3=9)) == ((1, 3), [], [2])
+
+
+def test_one_passing_crash_does_not_cost_the_proof():
+    crashes = iter([True])
+    made = night({1: 9}, works=lambda ids: not (ids and next(crashes, False)))
+    assert fates(looking(made, _1=9)) == ((1,), [], [])
+
+
+def test_the_holdout_drops_a_faint_change_that_hurts_it_and_not_the_one_after():
+    made, there = night({1: 0.1, 2: 9}), {1: -40, 2: 9}
+    settings = made.settings
+    steps = settings.evaluate.model_copy(update={"holdout": True})
+    made.prover = replace(made.prover, settings=settings.model_copy(update={"evaluate": steps}))
+
+    def holdout_pairs(parent, candidate):
+        return FreshPairs(night(there), parent, candidate, "maximize", True)
+
+    made.holdout_pairs = holdout_pairs
+    assert fates(looking(made, _1=1, _2=1)) == ((2,), [], [1])
 
 
 def test_dropping_a_change_drops_what_was_built_on_it():
