@@ -59,6 +59,7 @@ class Draft:
         self.cache = self._paths(first(builder.cache, folder, answers.known)) if builder else []
         self.env = dict(builder.env) if builder else {}
         self._build_tools = builder.build_tools if builder else None
+        self._tools_note = ""
         self.setup = self.guess("setup")
         guesses = (guess for kind in self.kinds for guess in kind.checks)
         checks = (values[0] for guess in guesses if (values := guess.values(folder, answers.known)))
@@ -128,7 +129,7 @@ class Draft:
             self.notes.append("Not every step was tried.")
 
     def _try_with_setup(self, say: Callable[[str], None]) -> bool:
-        """Try all steps. Returns False if `setup` has changed meanwhile, so that they have to start again."""
+        """Try all steps. Returns False if `setup` or `env` has changed meanwhile, so that they have to start again."""
         if self.setup:
             say(f"    {one_line(self.setup, 100)}")
         try:
@@ -151,7 +152,8 @@ class Draft:
 
         built = step(self.build, _BUILD_SECONDS) if self.build else None
         if built and built.failure and self._build_tools:
-            self.notes.append(f"`setup` installs the build's tools, since without them it {built.failure}.")
+            self._tools_note = f"`setup` installs the build's tools, since without them it {built.failure}."
+            self.notes.append(self._tools_note)
             known = self._answers.known | {"build": self.build or ""}
             self.setup, self.build = (filled(template, known) for template in self._build_tools)
             self._build_tools = None
@@ -159,6 +161,8 @@ class Draft:
         self.ran = ran = step(
             self.run, _RUN_SECONDS if "metric" in self._answers.values else _RUN_SECONDS_FOR_NUMBERS
         )
+        if self._adds_src(ran):
+            return False
         if built:
             self._correct_build(built, ran)
         found = written.outputs(ran.written, self.tracked)
@@ -171,6 +175,8 @@ class Draft:
         elif ran.failure:
             self.notes.append(f"Warning: The command {ran.failure}. {ran.advice}".strip())
         while self.check and (checked := step(self.check, _CHECK_SECONDS)).failure:
+            if self._adds_src(checked):
+                return False
             if checked.timed_out:
                 self.notes.append(
                     f"The check {checked.failure}. It runs for every candidate, so consider a quicker one."
@@ -182,6 +188,14 @@ class Draft:
             self.check = next(self._other_checks, None)
         self._try_comparing(rehearsal, ran, say)
         return True
+
+    def _adds_src(self, step: Step) -> bool:
+        """Put src/ on Python's path if the step failed for lack of a package there, and say whether it did."""
+        missing = re.findall(r"No module named '(\w+)'", step.output) if step.failure else []
+        found = any(f"src/{name}/__init__.py" in self._folder.files for name in missing)
+        if adds := found and "PYTHONPATH" not in self.env:
+            self.env["PYTHONPATH"] = "src"
+        return adds
 
     def with_unit(self, metric: dict[str, Any]) -> Settings:
         """Return the settings for this metric, which count as timed if `run` has printed it as a time."""
@@ -208,6 +222,9 @@ class Draft:
                 f"There is no `build`: the command works without `{self.build}`, which {built.failure}."
             )
             self.build = None
+            if self._tools_note in self.notes:
+                self.notes.remove(self._tools_note)
+                self.setup = self.guess("setup")
         elif built.failure:
             self.notes.append(f"Warning: `build` {built.failure}. {built.advice}".strip())
         elif self._makes_modules:

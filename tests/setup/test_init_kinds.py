@@ -550,3 +550,14 @@ def test_what_measures_is_left_out_of_the_files_in_scope(tmp_path):
     assert "may edit 2 files: config.json, src/parse.py" in said
     assert "part of the measuring: measure.py, src/bench_parse.py, words.txt" in said
     assert project.settings()["metric"]["goal"] == "minimize"
+
+
+def test_a_package_in_src_needs_no_installing(tmp_path):
+    files = {
+        "pyproject.toml": "",
+        "src/pkg/__init__.py": "LOSS = 3",
+        "bench.py": "import pkg; print('loss:', pkg.LOSS)",
+    }
+    project = Bare(tmp_path, files)
+    assert "It gave loss: 3" in project.ratchet("init", "--metric", "loss", *GOAL).stdout
+    assert flat(project.settings())["env"] == {"PYTHONPATH": "src"}
