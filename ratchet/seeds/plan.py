@@ -1,11 +1,14 @@
 """Decides for each seed of a tree whether it varies. Those that define the task are left alone."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ratchet.seeds.seed import Seed
+from ratchet.seeds.seed import Seed, key_of
 
 SCORED = "`score` uses it too"
+PICKS_ITEM = "it is used as an index or the like"
 SHARED = "it varies wherever it does not define the task"
 
 
@@ -18,7 +21,10 @@ class Plan:
 
     @property
     def varied(self) -> list[Seed]:
-        return [seed for seed, reason in self.reasons.items() if not reason]
+        seeds = [seed for seed, reason in self.reasons.items() if not reason]
+        values = frozenset(seed.value for seed in seeds if seed.value is not None)
+        values |= {int(seed.formula) for seed in seeds if seed.formula.isdecimal()}
+        return [replace(seed, beside=values) for seed in seeds]
 
     @property
     def out_of_reach(self) -> list[Seed]:
@@ -46,14 +52,33 @@ def plan(seeds: Sequence[Seed], task: Mapping[Seed, str]) -> Plan:
     """Leave alone what corresponds to the base's seeds of the task. All else varies, a candidate's own seeds too."""
     again = {old: list(_again(old, seeds)) for old in task}
     left = {seed: task[old] for old, found in again.items() for seed in found}
-    altered = [
-        old
-        for old, found in again.items()
-        if found and old.value is not None and all(seed.value not in (None, old.value) for seed in found)
-    ]
+    altered = [old for old, found in again.items() if found and all(_differs(old, seed) for seed in found)]
     read = {seed.value for seed in left if seed.is_variable}  # with None, any setting may reach the task
     shared = {seed: SHARED for seed in seeds if seed.setting and read & {None, seed.value}}
-    return Plan({seed: left.get(seed) or shared.get(seed) or seed.obstacle for seed in seeds}, altered)
+    reasons = {seed: PICKS_ITEM if seed.picks_item else seed.obstacle for seed in seeds}
+    return Plan(reasons | shared | left, altered)
+
+
+def _differs(old: Seed, new: Seed) -> bool:
+    """Check whether a seed has another value than in the base, or one that cannot be shown to be the same."""
+    if old.formula != new.formula:
+        return _spelled_out(old) != _spelled_out(new)
+    before, after = (Counter((one.value, one.overrides) for one in seed.feeds) for seed in (old, new))
+    if before and after and len({value for value, _ in before + after}) == 1:
+        return False
+    lost, gained = before - after, after - before
+    # A default that only comes or goes, such as a new helper's, is not the one that the task reads.
+    return bool(lost and (gained or not after)) or any(overrides for _, overrides in lost + gained)
+
+
+def _spelled_out(seed: Seed) -> str:
+    """Return the seed's formula, with the values of the settings in place of their keys."""
+
+    def values(word: re.Match[str]) -> str:
+        found = {str(one.value) for one in seed.feeds if key_of(one.receiver) == word[0]}
+        return "|".join(sorted(found)) or word[0]
+
+    return re.sub(r"\w+", values, seed.formula) if seed.value is None else str(seed.value)
 
 
 def _again(old: Seed, seeds: Sequence[Seed]) -> Iterator[Seed]:
@@ -62,6 +87,7 @@ def _again(old: Seed, seeds: Sequence[Seed]) -> Iterator[Seed]:
     tests: tuple[Callable[[Seed], bool], ...] = (
         lambda seed: seed == old,
         lambda seed: (seed.path, seed.statement, seed.text) == (old.path, old.statement, old.text),
+        lambda seed: (seed.formula, seed.task) == (old.formula, old.task),
         lambda seed: (seed.value, seed.task) == (old.value, old.task),
         lambda seed: bool(old.task) and seed.task == old.task,
         lambda seed: seed.value == old.value,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 COMMAND = "`run`"  # stands for the path of a seed that is in the command itself
 SPLITS, MAKES_DATA = "it splits the data", "it makes the data"
@@ -26,13 +26,19 @@ class Seed:
     span: tuple[int, int]  # of the value, in the file's bytes
     receiver: str  # the function that gets it, or the name of the setting
     value: int | None  # if the file says what it is
-    form: str = "{sum}"  # what replaces the value, with {code}, {offset} and {sum} filled in
+    form: str = "{sum}"  # what replaces the value, once `varied` has filled it in
     statement: str = ""  # by which it is known again in a candidate
     setting: bool = False
     hard: bool = True  # False if it may well come from RATCHET_SEED
     is_global: bool = False  # it seeds whatever draws after it
     task: str = ""  # why it seems to define the task
     obstacle: str = ""  # why it cannot be varied
+    formula: str = ""  # the value, spelled out as far as its file tells
+    overrides: bool = False  # a setting that replaces a default
+    picks_item: bool = False  # a setting that its file uses as an index or the like
+    # What the rest of the tree adds: the settings that it may read, and the values of the seeds that vary with it.
+    feeds: tuple["Seed", ...] = field(default=(), compare=False)
+    beside: frozenset[int] = field(default=frozenset(), compare=False)
 
     @property
     def place(self) -> str:
@@ -53,11 +59,28 @@ def varied(source: bytes, seeds: Iterable[Seed], run_seed: int) -> bytes:
     for seed in sorted(seeds, key=lambda seed: seed.span, reverse=True):
         start, end = seed.span
         if end <= done_from:  # else a seed inside it has been varied
-            total = (seed.value or 0) + offset
-            total -= 2 * offset * any(total - offset < top <= total for top in (2**31, 2**32, 2**63, 2**64))
-            new = seed.form.format(code=source[start:end].decode("latin-1"), offset=offset, sum=total)
+            code = source[start:end].decode("latin-1")
+            # A value that arrives with the offset, from a setting or a caller, does not get it again.
+            moved = tuple(sorted(_moved(value, offset) for value in seed.beside))
+            new = seed.form.format(
+                code=code,
+                offset=offset,
+                sum=_moved(seed.value or 0, offset),
+                unless_name=f" and {code} not in {moved}" if moved else "",
+                unless_seed=f" and seed not in {moved}" if moved else "",
+            )
             source, done_from = source[:start] + new.encode("latin-1") + source[end:], start
     return source
+
+
+def _moved(value: int, offset: int) -> int:
+    overflows = any(value < top <= value + offset for top in (2**31, 2**32, 2**63, 2**64))
+    return value - offset if overflows else value + offset
+
+
+def key_of(name: str) -> str:
+    """Return the name by which code reads a setting: `seed` for `--seed`, `SEED` or `trainer.seed`."""
+    return snake_case(name.rpartition(".")[2])
 
 
 def snake_case(name: str) -> str:

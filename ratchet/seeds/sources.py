@@ -4,12 +4,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import PurePosixPath
 
 from ratchet.seeds import python, text
-from ratchet.seeds.seed import COMMAND, Seed
+from ratchet.seeds.seed import COMMAND, Seed, key_of
 
 _HINT = re.compile(
     rb"(?i)seed|rand|rng|pcg64|philox|mt19937|sfc64|xoshiro|twister|Arguments|SFT|XGB|LGBM|CatB"
@@ -69,7 +69,17 @@ def in_use(
 def seeds_of(sources: dict[str, Source]) -> list[Seed]:
     """List the seeds. Where the code takes RATCHET_SEED, a value of unknown origin is taken to be that."""
     seeded = any(source.takes_seed for source in sources.values())
-    return [seed for path in sorted(sources) for seed in sources[path].seeds if seed.hard or not seeded]
+    seeds = [seed for path in sorted(sources) for seed in sources[path].seeds if seed.hard or not seeded]
+    settings = [seed for seed in seeds if seed.setting]
+    return [
+        _with_feeds(seed, settings) if seed.is_variable and seed.value is None else seed for seed in seeds
+    ]
+
+
+def _with_feeds(seed: Seed, settings: Sequence[Seed]) -> Seed:
+    """Add the settings that a seed names. If it names none, it may read any."""
+    words = re.findall(r"\w+", seed.formula.lower())
+    return replace(seed, feeds=tuple([one for one in settings if key_of(one.receiver) in words] or settings))
 
 
 def _names(path: str, code: str) -> Iterator[str]:

@@ -48,6 +48,8 @@ def find(path: str, source: bytes) -> list[Seed]:
                 is_global=not setting,
                 task=task_in(heading, name),
                 obstacle=obstacle,
+                formula=match["number"].decode(),
+                overrides=setting,
             )
         )
     names = [seed.receiver for seed in found]

@@ -92,10 +92,11 @@ def test_connections_that_drop_at_the_start_are_waited_out(lab):
         Rig(lab)
 
 
-def test_a_host_that_never_answers_is_given_up(lab, monkeypatch):
+@pytest.mark.parametrize("rest", ["", " : srun"])
+def test_a_host_that_never_answers_is_given_up(lab, monkeypatch, rest):
     monkeypatch.setattr(connection, "ANSWER_SECONDS", 0.5)
     sleep, sleeping = sleeper()
-    lab.configure(evaluate={"launch": f"{sleep};"})
+    lab.configure(evaluate={"launch": f"{sleep};{rest}"})
     with pytest.raises(SetupError, match="no answer in"):
         Rig(lab)
     wait(lambda: not sleeping())

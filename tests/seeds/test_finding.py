@@ -103,6 +103,8 @@ def run(text):
     "text",
     [
         "SEED = 42\nsplit(random_state=SEED)\nfit(random_state=SEED)",
+        "SEED = 41\nsplit(random_state=SEED + 1)\nfit(random_state=SEED + 1)",
+        "c = {'seed': 42}\ndef f(seed=1):\n    split(random_state=seed)\n    fit(random_state=seed)\nf(**c)",
         "LUCKY = 42\nsplit(random_state=LUCKY)\nfit(random_state=LUCKY)",
         "c = {'seed': 42}\nsplit(random_state=c['seed'])\nfit(random_state=c[\n'seed'])",
         "def main(seed):\n    split(random_state=seed)\n    fit(random_state=seed)\nmain(seed=42)",
@@ -129,6 +131,82 @@ def test_a_candidate_may_move_the_tasks_seed_and_its_own_seeds_vary():
         rewritten(inner, base=base)
         == "split(random_state=0)\nfit(random_state=101)\ninner = split(random_state=100)"
     )
+
+
+FLAG = "p.add_argument('--seed', default=42)\nsplit(random_state=args.seed)\n"
+NAMED = "SEED = 42\nsplit(random_state=SEED)\n"
+PASSED = "def load(n):\n    split(random_state=n)\nload(42)\n"
+LOOKED_UP = "SEED = int(os.getenv('SEED', '42'))\nsplit(random_state=SEED)\n"
+
+
+def alters(base, candidate):
+    return bool(plan(found(candidate), task_seeds(found(base), [])).altered)
+
+
+@pytest.mark.parametrize(
+    ("base", "candidate", "expected"),
+    [
+        *((text, text.replace("42", "7"), True) for text in (FLAG, NAMED, PASSED, LOOKED_UP)),
+        *(
+            (text, f"lr = 1\n{text}def helper(seed=0): pass", False)
+            for text in (FLAG, NAMED, PASSED, LOOKED_UP)
+        ),
+        (FLAG, FLAG.replace("42", "3 + 4"), True),
+        (FLAG, FLAG.replace("args.seed", "args.seed + 1"), True),
+        (FLAG, f"args.seed = 7\n{FLAG}", True),
+        (NAMED, NAMED.replace("=SEED", "=SEED + 1"), True),
+        (NAMED, NAMED.replace("=SEED", "=best()"), True),
+        (NAMED, NAMED.replace("42", "42\nSEED += 1"), True),
+        (NAMED, FLAG, False),
+        (NAMED, PASSED, False),
+        (f"model_seed = 1\n{FLAG}", f"model_seed = 2\n{FLAG}", False),
+    ],
+)
+def test_another_seed_for_the_task_is_noticed_however_it_gets_there(base, candidate, expected):
+    assert alters({"t.py": base}, {"t.py": candidate}) == expected
+
+
+@pytest.mark.parametrize(("config", "expected"), [("seed: 7", True), ("", True), ("lr: 2\nseed: 1", False)])
+def test_another_seed_for_the_task_is_noticed_in_a_file_of_settings(config, expected):
+    assert alters({"t.py": FLAG, "c.yaml": "seed: 1"}, {"t.py": FLAG, "c.yaml": config}) == expected
+
+
+def test_a_functions_name_marks_its_generators_and_not_its_models():
+    text = (
+        "def evaluate_split(X):\n    r = Random(1)\n    shuffle(X, random_state=2)\n    RF(random_state=42)"
+    )
+    assert rewritten(text) == text.replace("42", "142")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "tour = [cities[seed]]",
+        "tour = [seed]",
+        "first = seed + 1\ncities[:first]",
+        "cities.pop(seed)",
+        "def grow(start): return cities[start]\ngrow(seed)",
+    ],
+)
+def test_a_seed_that_picks_an_item_varies_only_for_a_generator(use):
+    text = f"cities = [1, 2]\nseed = 0\n{use}\n"
+    assert rewritten(text) == text
+    assert run(rewritten(f"{text}fit(random_state=seed)")) == {"fit": 100}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SEED = 42\nfit(random_state=SEED)",
+        "SEED = 41\nfit(random_state=SEED + 1)",
+        "c = {'seed': 42}\nfit(random_state=c['seed'])",
+        "SEED = int({}.get('SEED', 42))\nfit(random_state=SEED)",
+        "def main(seed=42):\n    fit(random_state=seed)\nmain()",
+        "main = lambda seed: fit(random_state=seed)\nmain(seed=42)",
+    ],
+)
+def test_a_seed_gets_the_offset_once(text):
+    assert run(rewritten(text)) == {"fit": 142}
 
 
 def test_a_setting_that_the_split_reads_stays_and_is_varied_at_its_other_uses():

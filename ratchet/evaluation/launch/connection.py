@@ -27,7 +27,6 @@ _WATCHDOG = (
     " < /dev/null > /dev/null 2>&1 &"
 )
 _QUEUED = re.compile(r"\bqueued\b|waiting for (resources|dispatch|job)|Pulling from", re.IGNORECASE)
-_QUEUEING_COMMAND = re.compile(r"\b(srun|salloc)\b")
 _ADVICE = {
     r"Host key verification failed": "Connect once by hand, to check and accept the host's key",
     r"Permission denied \(|Too many authentication": (
@@ -43,7 +42,7 @@ class Connection:
         self.host: Future[str] = Future()  # its name, once the host's Python has answered
         self.worker: Future[None] = Future()  # done once the worker itself has
         self.ended: Future[str] = Future()  # why
-        self._may_queue = bool(_QUEUEING_COMMAND.search(entry))
+        self._may_queue = False  # until the entry says that it waits in a queue
         self._said: deque[str] = deque(maxlen=3)  # the latest lines that are no messages
         self._lock, self._numbers = threading.Lock(), itertools.count(serve.FIRST_REQUEST)
         self._waiting: dict[int, Future[bytes]] = {}
