@@ -97,3 +97,14 @@ def test_wrong_choices_are_explained(root):
         (("--run", "old"), "imported log"),
     ):
         assert message in ratchet(root, "apply", *arguments, code=2).stderr
+
+
+def test_an_undo_under_many_later_keeps_has_a_short_error(tmp_path):
+    Records(tmp_path)
+    commit(tmp_path, script())
+    records = Records(tmp_path)
+    records.experiment("baseline", 30.0)
+    for n in range(2, 14):
+        records.experiment("kept", 30.0 - n, text=script(n))
+    said = ratchet(records.save().root, "undo", 1, code=1).stderr
+    assert "11 later keeps" in said and len(said) < 300
