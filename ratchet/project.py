@@ -4,9 +4,10 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import tomllib
 import zlib
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 TEXT_LIMIT = 2**20  # for the settings and the method
 DATABASE, DAEMON_LOG = "ratchet.db", "daemon.log"
+FORMAT = 3  # of the database: the number of scripts in store/migrations/
 ASIDE = ".ratchet"  # the folder of runs where runs/ is the user's
 SKILLS = {"Claude Code": ".claude/skills/ratchet/SKILL.md", "Codex": ".agents/skills/ratchet/SKILL.md"}
 
@@ -159,14 +161,11 @@ class Project:
         places = (self.rescued_database, self.runs / DATABASE, self.saved_database)
         path = next((place for place in places if place and place.exists()), self.runs / DATABASE)
         holder = lock.holder(self.git_dir)
-        if holder and holder.pid != os.getpid() and holder.runs == str(self.runs):
-            from ratchet.store.migrations import is_outdated
-
-            if is_outdated(path):
-                raise SetupError(
-                    f"`ratchet {holder.command}` (process {holder.pid}) is still working on records of an older "
-                    "format, and upgrading them would break it. Let it finish, or end it with `ratchet stop`."
-                )
+        if holder and holder.pid != os.getpid() and holder.runs == str(self.runs) and _is_outdated(path):
+            raise SetupError(
+                f"`ratchet {holder.command}` (process {holder.pid}) is still working on records of an older "
+                "format, and upgrading them would break it. Let it finish, or end it with `ratchet stop`."
+            )
         return path
 
     @property
@@ -246,6 +245,16 @@ class Project:
 
     def _is_about(self, holder: lock.Holder | None, run: str) -> bool:
         return holder is not None and (holder.runs, holder.run) == (str(self.runs), run)
+
+
+def _is_outdated(database: Path) -> bool:
+    """Check whether opening the database would migrate it."""
+    with (
+        suppress(sqlite3.Error),
+        closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", 1, uri=True)) as file,
+    ):
+        return bool(0 < file.execute("PRAGMA user_version").fetchone()[0] < FORMAT)
+    return False
 
 
 def is_foreign(runs: Path) -> bool:

@@ -11,7 +11,7 @@ from sqlmodel import SQLModel, create_engine
 
 from ratchet.errors import SetupError
 from ratchet.lock import Lock, request
-from ratchet.project import Project
+from ratchet.project import FORMAT, Project
 from ratchet.run.options import stored_settings
 from ratchet.run.repo_lock import lock_repository
 from ratchet.store import Store
@@ -43,6 +43,7 @@ def test_the_migrations_make_the_tables_that_the_code_expects(tmp_path):
     SQLModel.metadata.create_all(engine)
     engine.dispose()
     assert schema(tmp_path / "migrated.db") == schema(tmp_path / "declared.db")
+    assert len(SCRIPTS) == FORMAT
 
 
 @pytest.mark.parametrize("version", range(1, len(SCRIPTS) + 1))

@@ -1,7 +1,6 @@
 """Brings a database up to date. Version N is what the first N scripts of this folder make."""
 
 import sqlite3
-from contextlib import closing, suppress
 from pathlib import Path
 
 from ratchet.errors import SetupError
@@ -19,16 +18,6 @@ def migrate(connection: sqlite3.Connection, path: Path, scripts: list[Path] = SC
             for statement in script.read_text().split(";\n"):
                 connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {len(scripts)}")
-
-
-def is_outdated(path: Path) -> bool:
-    """Check whether opening this database would migrate it."""
-    with (
-        suppress(sqlite3.Error),
-        closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", 1, uri=True)) as connection,
-    ):
-        return 0 < _version(connection, path, len(SCRIPTS)) < len(SCRIPTS)
-    return False
 
 
 def _version(connection: sqlite3.Connection, path: Path, newest: int) -> int:
