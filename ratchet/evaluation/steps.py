@@ -17,6 +17,7 @@ from ratchet.evaluation.probes import Capture, Output, Probe
 from ratchet.evaluation.sandboxed_copy import Process, SandboxedCopy, user_paths
 from ratchet.evaluation.slot import Job, Result
 from ratchet.evaluation.withheld import NOTICE, place_of_failure
+from ratchet.reading.cause import cause
 from ratchet.reading.curves import CurveReader
 from ratchet.reading.examples import read_examples
 from ratchet.reading.metrics import Ambiguous, MetricReader, Reading, Unreadable
@@ -30,7 +31,7 @@ from ratchet.text import duration, number, one_line, tail
 
 LOG_LIMIT, PROFILE_LIMIT = 200_000, 2_000_000
 COST = "cost_usd"
-_TAIL_BYTES = 4000
+_TAIL_BYTES = 16_000
 _COMPILE_SECONDS = 600.0
 _RUN = "`run`"
 _SHARED_TIMEOUT = 2.5  # times the usual one, since a step has half of a shared core
@@ -337,7 +338,7 @@ class Evaluation:
         if finished.stalled:
             raise Outage(f"the daemon was suspended, which held up the output of {name}", retry_after=0)
         output = self._output_tail.decode(errors="replace")
-        last_line = one_line(tail(output, 1), 160)
+        last_line = one_line(cause(output), 160)
         if self._withheld and finished.code:
             self._log.write((place := place_of_failure(output)).encode())
             last_line = one_line(tail(place, 1), 160)

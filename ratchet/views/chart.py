@@ -1,6 +1,7 @@
 """The staircase of keeps over all attempts."""
 
 import io
+import math
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ from ratchet.views.status import Status
 GREEN, GREY, AMBER, RED, BLUE, INK = "#1a7f37", "#9aa4af", "#d4880f", "#cf222e", "#0969da", "#24292f"
 CROWD = 1000  # above this many points they are drawn as pixels, which keeps the page small
 LABELS = 10
+NARROW = (4.6, 3.6)  # inches, at which the text can be read on a phone
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -43,12 +45,12 @@ Plotted = Report | Outline
 _DRAWING = threading.Lock()  # Matplotlib's style is global, and the live page draws in several threads
 
 
-def draw(report: Report, format: str) -> bytes:
+def draw(report: Report, format: str, *, narrow: bool = False) -> bytes:
     """Draw the report's chart. A PNG stands alone, so it has the verdict as its title. An SVG goes into the page."""
-    with drawing((10, 5), dpi=160) as (figure, axes):
+    with drawing(NARROW if narrow else (10, 5), dpi=160) as (figure, axes):
         if format == "png":
             axes.set_title(one_line(report.verdict.headline, 90), loc="left", fontweight="bold", pad=12)
-        plot(axes, report)
+        plot(axes, report, named=not narrow)
         return save(figure, axes, format)
 
 
@@ -69,8 +71,11 @@ def save(figure: Figure, axes: Axes, format: str) -> bytes:
     return image.getvalue()
 
 
-def plot(axes: Axes, report: Plotted, *, named: bool = True) -> None:
-    """Draw every attempt and the staircase of keeps. If `named`, the largest gains get their hypotheses."""
+def plot(axes: Axes, report: Plotted, *, named: bool = True, beside: Plotted | None = None) -> None:
+    """Draw every attempt and the staircase of keeps. If `named`, the largest gains get their hypotheses.
+
+    The scale also fits the run `beside` it, so that the two charts can be compared.
+    """
     status, last = report.status, max((entry.id for entry in report.log), default=0) or 1
     unit, better = (
         f" in {status.unit}" if status.unit else "",
@@ -80,7 +85,7 @@ def plot(axes: Axes, report: Plotted, *, named: bool = True) -> None:
     axes.set_ylabel(f"{one_line(status.metric + unit, 40)} ({better} is better)")
     axes.set_xlim(-0.02 * last, 1.04 * last)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    _scale(axes, report)
+    scale(axes, report, *filter(None, [beside]))
     _attempts(axes, report)
     if report.steps:
         _staircase(axes, report, last)
@@ -106,18 +111,17 @@ def _legend(figure: Figure, axes: Axes) -> None:
                 handle.set_sizes([36])
 
 
-def _scale(axes: Axes, report: Plotted) -> None:
-    """The keeps get the room: a few wild attempts must not flatten them."""
-    status = report.status
-    values = sorted(entry.value for entry in report.log if entry.value is not None)
+def scale(axes: Axes, *reports: Plotted) -> None:
+    """Scale the metric's axis. The keeps get the room: a few wild attempts must not flatten them."""
+    values = sorted(entry.value for report in reports for entry in report.log if entry.value is not None)
     if not values:
         axes.set_yticks([])
         return
-    core = [step.value for _, step in report.steps] or [values[len(values) // 2]]
-    core += [
-        v for check in status.verified if check.split == "validation" for v in (check.before, check.after)
-    ]
-    noise = _noise(status, min(core))
+    core = [step.value for report in reports for _, step in report.steps] or [values[len(values) // 2]]
+    core += [e.value or 0.0 for report in reports for e in report.log if e.outcome == Outcome.PROMISING]
+    checks = [check for report in reports for check in report.status.verified if check.split == "validation"]
+    core += [value for check in checks for value in (check.before, check.after)]
+    noise = max(_noise(report.status, min(core)) for report in reports)
     low, high = min(core), max(core)
     if low > 0 and high > 20 * low:
         axes.set_yscale("log")
@@ -126,12 +130,19 @@ def _scale(axes: Axes, report: Plotted) -> None:
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
         axes.yaxis.set_minor_formatter(NullFormatter())
         return
+    axes.set_ylim(*limits(core, values, noise))
+    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+
+
+def limits(core: Sequence[float], values: Sequence[float], noise: float = 0.0) -> tuple[float, float]:
+    """Return the ends of an axis that has all of `core`, and those of the other values that are near it."""
+    low, high = min(core), max(core)
     distances = sorted(max(low - value, value - high, 0.0) for value in values)
-    reach = max(0.3 * (high - low), 4 * noise, 2 * distances[len(distances) // 2])
+    usual = min(2 * distances[(len(distances) - 1) // 2], 3 * (high - low) or math.inf)
+    reach = max(0.3 * (high - low), 4 * noise, usual)
     shown = [low - noise, high + noise, *(value for value in values if low - reach <= value <= high + reach)]
     margin = 0.08 * (max(shown) - min(shown)) or 0.01 * abs(high) or 1.0
-    axes.set_ylim(min(shown) - margin, max(shown) + margin)
-    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+    return min(shown) - margin, max(shown) + margin
 
 
 def _noise(status: Status, level: float) -> float:

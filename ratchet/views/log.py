@@ -7,12 +7,12 @@ from datetime import datetime
 
 from ratchet.project import Project
 from ratchet.records import Outcome
-from ratchet.store import Store
+from ratchet.store import Line, Store
 from ratchet.store.rows import ExperimentRow, MeasurementRow, RunRow
 from ratchet.text import number, one_line
 from ratchet.views.runs import ALIVE, as_it_stands
 from ratchet.views.terminal import Cell, Sheet
-from ratchet.views.wording import gain, moment, shown_outcome
+from ratchet.views.wording import CUT_OFF, gain, moment, shown_outcome
 
 DECIDING = ("baseline", "candidate", "proof")
 OUTCOME_STYLES = {
@@ -68,7 +68,7 @@ class LogEntry:
 
     @property
     def shown_outcome(self) -> str:
-        return shown_outcome(self.outcome, self.undoes)
+        return shown_outcome(self.outcome, self.undoes, self.reason, undone=bool(self.undone_by))
 
     @property
     def labels(self) -> list[str]:
@@ -105,7 +105,7 @@ def entries(store: Store, run: RunRow, experiments: Sequence[ExperimentRow]) -> 
         by_id[row.experiment].append(row)
     undone_by = {row.undoes: row.id for row in store.undos(run.name)}
     return [
-        _entry(row, run.state, _deciding(row, by_id[row.id]), undone_by.get(row.id)) for row in experiments
+        entry_of(row, run.state, _deciding(row, by_id[row.id]), undone_by.get(row.id)) for row in experiments
     ]
 
 
@@ -118,12 +118,16 @@ def measured(row: MeasurementRow) -> Measured:
     return Measured(row.seed, row.value, row.seconds, row.purpose, row.slot, row.pairing)
 
 
-def _entry(row: ExperimentRow, state: str, measurements: list[Measured], undone_by: int | None) -> LogEntry:
-    cut_off = row.outcome == Outcome.RUNNING and state not in ALIVE
+def true_reason(outcome: str, reason: str, state: str) -> str:
+    """Return an experiment's reason, unless it tells of work that no daemon is doing any more."""
+    return CUT_OFF if outcome == Outcome.RUNNING and state not in ALIVE else reason
+
+
+def entry_of(row: ExperimentRow, state: str, measurements: list[Measured], undone_by: int | None) -> LogEntry:
     return LogEntry(
         id=row.id,
         outcome=row.outcome,
-        reason="cut off: the daemon is not running" if cut_off else row.reason,
+        reason=true_reason(row.outcome, row.reason, state),
         hypothesis=row.hypothesis,
         value=row.value,
         gain=row.gain,
@@ -167,12 +171,19 @@ def tabulate(sheet: Sheet, log: Sequence[LogEntry]) -> None:
         sheet.table(rows, "><>><")
 
 
+def is_explained(entry: LogEntry | Line) -> bool:
+    """Check whether a list of experiments gives this one's reason, since its figures do not tell its fate."""
+    unusual = (
+        entry.outcome != Outcome.KEPT and shown_outcome(entry.outcome, None, entry.reason) != entry.outcome
+    )
+    return bool(entry.hypothesis and entry.reason and (entry.value is None or unusual))
+
+
 def _row(entry: LogEntry) -> Sequence[Cell]:
-    explained = entry.hypothesis and entry.reason and entry.value is None
     return [
         str(entry.id),
         (entry.shown_outcome, OUTCOME_STYLES.get(entry.shown_outcome, "")),
         number(entry.value),
         gain(entry.gain),
-        entry.labelled + (f" ({one_line(entry.reason)})" if explained else ""),
+        entry.labelled + (f" ({one_line(entry.reason)})" if is_explained(entry) else ""),
     ]

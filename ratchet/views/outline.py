@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from ratchet.project import Project
+from ratchet.records import IN_THE_CODE
 from ratchet.store import Line, Step, Store
-from ratchet.views.runs import staircase
+from ratchet.views.log import entry_of, true_reason
+from ratchet.views.runs import as_it_stands, staircase
 from ratchet.views.status import Status, status_of
+from ratchet.views.wording import shown_outcome
 
 
 @dataclass(frozen=True)
@@ -14,13 +17,29 @@ class Outline:
     status: Status
     log: tuple[Line, ...]
     steps: tuple[tuple[int, Step], ...]  # each with its place among the experiments
+    labels: dict[int, list[str]]  # of the keeps and the promising changes, as `log` has them
+    undone: frozenset[int]
+
+    def shown_outcome(self, line: Line) -> str:
+        return shown_outcome(line.outcome, line.undoes, line.reason, undone=line.id in self.undone)
 
 
 def read_outline(project: Project, name: str | None) -> Outline:
     with Store(project.database) as store:
-        run = store.run(name)
+        run = as_it_stands(project, store, store.run(name))
+        undone_by = {row.undoes: row.id for row in store.undos(run.name) if row.undoes}
+        in_the_code = store.experiments(run.name, *IN_THE_CODE)
         return Outline(
-            status_of(project, store, run), tuple(store.lines(run.name)), placed(staircase(store, run))
+            status=status_of(project, store, run),
+            log=tuple(
+                line._replace(reason=true_reason(line.outcome, line.reason, run.state))
+                for line in store.lines(run.name)
+            ),
+            steps=placed(staircase(store, run)),
+            labels={
+                row.id: entry_of(row, run.state, [], undone_by.get(row.id)).labels for row in in_the_code
+            },
+            undone=frozenset(undone_by),
         )
 
 

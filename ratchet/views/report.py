@@ -132,7 +132,9 @@ def headline_of(status: Status) -> Headline:
     if status.branch is None:
         return Headline("neutral", progress(status), ("Imported numbers, which ratchet did not measure.",))
     if not status.counts["kept"]:
-        return Headline("neutral", "Nothing was kept", (f"{progress(status)}.",))
+        so_far = "The run has begun" if status.best is None else "Nothing is kept yet"
+        headline = so_far if status.state in ALIVE else "Nothing was kept"
+        return Headline("neutral", headline, (f"{progress(status)}.",))
     if status.unverified:
         return Headline(
             "bad", f"Not verified: {progress(status)}", tuple(one.words for one in status.verified)

@@ -1,5 +1,6 @@
 """All that is known about one experiment."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,18 +15,20 @@ from ratchet.text import counted, duration, member_change, number, one_line, tai
 from ratchet.views import diffs
 from ratchet.views.curves import write_curves
 from ratchet.views.log import OUTCOME_STYLES, LogEntry, Measured, entries, measured
-from ratchet.views.pairs import TimedPair, read_pairs, write_pairs
+from ratchet.views.pairs import Pair, read_pairs, write_pairs
 from ratchet.views.runs import as_it_stands
 from ratchet.views.terminal import Sheet
 from ratchet.views.wording import clock, dollars, gain, moment
 
 _OTHER_PURPOSES = {
-    "incumbent": "again, as the parent",
+    "incumbent": "later, as the parent of another",
     "drift": "a check for drift",
     "choice": "best of N",
     "tuning": "tuning",
     "trace": "tracing a failure",
 }
+MEASUREMENT_TITLES = ("purpose", "value", "seed", "time", "slot")
+_DIFFERENCE = re.compile(r"behaves differently on (.*?): the base (.*?), and this (.*)", re.DOTALL)
 _TOKENS = ("input", "cache_read", "cache_write", "output")
 _DIFF_STYLES = {"file": "bold", "place": "cyan", "added": "green", "removed": "red", "same": ""}
 
@@ -49,7 +52,7 @@ class Detail(LogEntry):
     run: str
     metric: str
     other_measurements: tuple[Measured, ...]
-    pairs: tuple[TimedPair, ...]
+    pairs: tuple[Pair, ...]
     curves: Curves  # of its last measurement
     lineage: tuple[Ancestor, ...]  # what it builds on, what that builds on, and so on
     plan: dict[str, Any]
@@ -78,7 +81,7 @@ def read_detail(project: Project, name: str | None, id: int, trace: bool) -> Det
             run=run.name,
             metric=run.metric,
             other_measurements=tuple(measured(row) for row in others if not row.pairing),
-            pairs=read_pairs(store, run.name, entry.measurements) if run.timing else (),
+            pairs=read_pairs(store, run.name, id, entry.measurements),
             curves=store.curves(found),
             lineage=tuple(_lineage(store, found)),
             plan=found.plan,
@@ -108,6 +111,28 @@ def _fields(row: TurnRow | CallRow) -> dict[str, Any]:
     return row.model_dump(exclude={"id", "run", "experiment", "at", "working_command"})
 
 
+def measurement_cells(detail: Detail) -> list[list[str]]:
+    """List the measurements that are in no pair, each with what it was made for."""
+    paired = {pair.seed for pair in detail.pairs}
+    unpaired = tuple(one for one in detail.measurements if one.seed not in paired)
+    return [
+        [
+            _OTHER_PURPOSES.get(one.purpose, one.purpose if one.used else f"{one.purpose}, not in its gain"),
+            number(one.value),
+            str(one.seed),
+            duration(one.seconds),
+            one.slot,
+        ]
+        for one in unpaired + detail.other_measurements
+    ]
+
+
+def difference_cells(detail: Detail) -> list[tuple[str, str]]:
+    """Split the reason of a change that behaves differently into the input and the two results."""
+    found = _DIFFERENCE.search(detail.reason)
+    return list(zip(("On", "the base", "this"), found.groups(), strict=True)) if found else []
+
+
 def write_detail(detail: Detail) -> Sheet:
     sheet = Sheet()
     _write_facts(sheet, detail)
@@ -129,24 +154,10 @@ def write_detail(detail: Detail) -> Sheet:
             for id, value, note in report.worst[:20]
         ]
         sheet.table([sheet.titles("", "example", "value", "note"), *worst], "<<><")
-    paired = {pair.seed for pair in detail.pairs}
-    unpaired = tuple(one for one in detail.measurements if one.seed not in paired)
-    if measurements := unpaired + detail.other_measurements:
-        sheet.heading("Measurements")
-        titles = sheet.titles("", "purpose", "value", "seed", "time", "slot")
-        rows = [
-            [
-                "",
-                _OTHER_PURPOSES.get(m.purpose, m.purpose if m.used else f"{m.purpose}, not in its gain"),
-                number(m.value),
-                str(m.seed),
-                duration(m.seconds),
-                m.slot,
-            ]
-            for m in measurements
-        ]
-        sheet.table([titles, *rows], "<<>>><")
     write_pairs(sheet, detail.pairs)
+    if rows := measurement_cells(detail):
+        sheet.heading("Measurements")
+        sheet.table([sheet.titles("", *MEASUREMENT_TITLES), *(["", *row] for row in rows)], "<<>>><")
     write_curves(sheet, detail.curves)
     if detail.diff:
         sheet.heading("Diff")

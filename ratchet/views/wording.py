@@ -5,6 +5,9 @@ from datetime import datetime
 
 from ratchet.text import number
 
+CUT_OFF = "cut off: the daemon is not running"
+_IN_A_KEEP = "kept as a part of experiment "  # in runs whose near misses were proven as one experiment
+
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds).astimezone()
@@ -18,9 +21,16 @@ def dollars(usd: float | None) -> str:
     return "unknown" if usd is None else f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
 
 
-def shown_outcome(outcome: str, undoes: int | None) -> str:
-    """Return the word for an outcome. An undo is stored as kept, since its commit is on the branch."""
-    return "undo" if undoes and outcome == "kept" else outcome
+def shown_outcome(outcome: str, undoes: int | None, reason: str = "", *, undone: bool = False) -> str:
+    """Return the word for an outcome, which says whether the change is on the branch.
+
+    An undo and the keep that it took out are both stored as kept, since the branch has their commits.
+    """
+    if outcome == "kept":
+        return "undo" if undoes else "undone" if undone else outcome
+    if reason.startswith(_IN_A_KEEP):
+        return "in a keep"
+    return "cut off" if reason == CUT_OFF else outcome
 
 
 def tally(counts: Mapping[str, int]) -> str:

@@ -1,16 +1,21 @@
 """The pages, and the parts of them that the browser fetches again as a run goes on."""
 
+import hashlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 import flask
 from flask import request
+from flask.typing import ResponseReturnValue
 
 from ratchet.api import Repo
-from ratchet.errors import RatchetError
+from ratchet.errors import RatchetError, SetupError
 from ratchet.records import Outcome
-from ratchet.views import screen
+from ratchet.text import plain
+from ratchet.views import pairs, screen, show
+from ratchet.views.log import is_explained
 from ratchet.views.page import templates
 from ratchet.views.report import headline_of
 from ratchet.views.status import Status
@@ -20,7 +25,17 @@ from ratchet.web.table import COLUMNS, table
 
 _MOST_CURVES = 8
 _TEMPLATES = templates(Path(__file__).with_name("templates"))
-_TEMPLATES.globals |= {"headline_of": headline_of, "screen": screen, "tally": tally}
+_TEMPLATES.globals |= {
+    "difference_cells": show.difference_cells,
+    "headline_of": headline_of,
+    "is_explained": is_explained,
+    "measurement_cells": show.measurement_cells,
+    "measurement_titles": show.MEASUREMENT_TITLES,
+    "pair_cells": pairs.pair_cells,
+    "pair_titles": pairs.PAIR_TITLES,
+    "screen": screen,
+    "tally": tally,
+}
 
 
 def pages(repo: Repo) -> flask.Blueprint:
@@ -31,46 +46,49 @@ def pages(repo: Repo) -> flask.Blueprint:
     def overview() -> str:
         runs = repo.runs()
         status = repo.status(run=_run()) if runs else None
-        return _render("overview.html", runs=runs, status=status, version=_version(status), outcomes=Outcome)
-
-    @routes.get("/now")
-    def now() -> str:
-        status = repo.status(run=_run()) if repo.runs() else None
-        return _render("now.html", status=status, version=_version(status))
+        return _render(
+            "overview.html", status.run if status else None, runs=runs, status=status, outcomes=Outcome
+        )
 
     @routes.get("/staircase")
     def staircase() -> str:
-        outline = repo.outline(run=_run())
-        return _render(
-            "chart.html", chart=charts.staircase(outline, _narrow()), label="The staircase of keeps"
-        )
+        outline, other = repo.outline(run=_run()), request.args.get("beside")
+        drawn = charts.staircase(outline, _narrow(), repo.outline(run=other) if other else None)
+        return _render("chart.html", outline.status.run, chart=drawn, label="The staircase of keeps")
 
     @routes.get("/table")
     def experiments() -> str:
-        return _render("table.html", table=table(repo.outline(run=_run()).log, request.args), columns=COLUMNS)
+        outline = repo.outline(run=_run())
+        shown = table(outline, request.args)
+        return _render("table.html", outline.status.run, outline=outline, table=shown, columns=COLUMNS)
 
     @routes.get("/trade-off")
     def trade_off() -> str:
         numbers, name = repo.numbers(run=_run()), request.args.get("number", "")
-        drawn = (
-            charts.trade_off(repo.outline(run=_run()), name, numbers[name], _narrow())
-            if name in numbers
-            else None
-        )
-        return _render("trade_off.html", names=sorted(numbers), name=name, chart=drawn)
+        outline = repo.outline(run=_run()) if name in numbers else None
+        drawn = charts.trade_off(outline, name, numbers[name], _narrow()) if outline else None
+        run = outline.status.run if outline else None
+        return _render("trade_off.html", run, names=sorted(numbers), name=name, chart=drawn)
 
     @routes.get("/experiment")
-    def experiment() -> str:
-        return _render("experiment.html", one=repo.show(_id(), trace=True, run=_run()), runs=repo.runs())
+    def experiment() -> ResponseReturnValue:
+        one = repo.show(_id(), trace=True, run=_run())
+        if not _run():  # the same address must not show another experiment once a new run has begun
+            return flask.redirect(flask.url_for(".experiment", run=one.run, id=one.id))
+        return _render("experiment.html", one.run, one=one, runs=repo.runs(), status=repo.status(run=one.run))
+
+    @routes.get("/log")
+    def log() -> flask.Response:
+        if not (file := repo.show(_id(), run=_run()).log_file):
+            raise SetupError(f"Experiment {_id()} has no log.")
+        return flask.Response(plain(Path(file).read_bytes().decode(errors="replace")), mimetype="text/plain")
 
     @routes.get("/curves")
     def curves() -> str:
         own, best_id = repo.show(_id(), run=_run()).curves, repo.status(run=_run()).best_experiment
         best = {} if best_id in (None, _id()) else repo.show(best_id or 0, run=_run()).curves
-        names = list(own)[:_MOST_CURVES]
-        return _render(
-            "curves.html", charts={n: charts.curve(n, own[n], best.get(n), _narrow()) for n in names}
-        )
+        drawn = {n: charts.curve(n, own[n], best.get(n), _narrow()) for n in list(own)[:_MOST_CURVES]}
+        return _render("curves.html", _run(), charts=drawn)
 
     @routes.get("/compare")
     def compare() -> str:
@@ -78,31 +96,42 @@ def pages(repo: Repo) -> flask.Blueprint:
         other = request.args.get("other") or next(
             (r.run for r in reversed(runs) if r.run != first.run), first.run
         )
-        return _render("compare.html", runs=runs, sides=(first, repo.status(run=other)))
+        second = repo.status(run=other)
+        alike = (first.metric, first.unit) == (second.metric, second.unit)
+        return _render("compare.html", first.run, runs=runs, status=first, sides=(first, second), alike=alike)
 
     @routes.errorhandler(RatchetError)
     def explain(error: RatchetError) -> tuple[str, int]:
-        return _render("error.html", message=str(error), runs=[]), 404
+        return _render("error.html", None, message=str(error), runs=[], status=None), 404
 
     return routes
 
 
-def _render(template: str, /, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render(link=_link, query=request.args, **values)
+def _render(template: str, run: str | None, /, **values: Any) -> str:
+    """Render a page or a part whose links name `run`."""
+    shared = {"link": partial(_link, run), "query": request.args, "version": _version}
+    return _TEMPLATES.get_template(template).render(shared | values)
 
 
-def _link(page: str, **query: object) -> str:
-    """Return a relative link, which stays with the run that is being looked at unless it names another."""
-    given = {key: value for key, value in ({"run": _run()} | query).items() if value is not None}
+def _link(shown: str | None, page: str, /, **query: object) -> str:
+    """Return a relative link, which stays with the run that is shown unless it names another."""
+    given = {key: value for key, value in ({"run": shown} | query).items() if value is not None}
     return f"./{page}?{urlencode(given)}" if given else f"./{page}"
 
 
-def _version(status: Status | None) -> str:
-    """Return a text that changes whenever the charts and the table are out of date."""
-    if status is None:
-        return "none"
-    doing = [(one.id, one.outcome, bool(one.hypothesis)) for one in status.doing]
-    return f"{status.run} {sum(status.counts.values())} {status.progress} {status.baseline} {doing}"
+def _version(*statuses: Status, in_flight: bool = False) -> str:
+    """Return a text that changes whenever a chart of these runs is out of date, or with `in_flight` a table."""
+    facts = [
+        (
+            one.counts,
+            one.progress,
+            one.baseline,
+            one.verified,
+            in_flight and (one.state, one.doing, one.questions),
+        )
+        for one in statuses
+    ]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
 def _run() -> str | None:

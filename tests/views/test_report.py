@@ -38,6 +38,8 @@ function look(frame) {
     frame.width = width;
     return page.documentElement.scrollWidth - page.documentElement.clientWidth;
   });
+  seen.smallest = Math.min(...[...page.querySelectorAll("svg text")].map(text => text.getBoundingClientRect().height).filter(Boolean));
+  seen.narrowest = Math.min(...[...page.querySelectorAll("td:not([class])")].map(cell => cell.offsetWidth));
   document.body.innerHTML = "<output></output>";
   document.querySelector("output").textContent = JSON.stringify(seen);
 }
@@ -99,6 +101,7 @@ def test_the_page_in_a_browser(tmp_path):
     assert seen["chart"] > 300
     assert f"41: {SHOWN[:40]}" in "".join(seen["labels"])
     assert (seen["foreign"], seen["requests"], seen["overflow"]) == (0, 0, [0, 0])
+    assert seen["smallest"] >= 9 and seen["narrowest"] >= 110  # on a phone, in pixels
     assert seen["added"] == "rgb(218, 251, 225)"
     for part in (
         "Keeps (8)",
@@ -249,3 +252,18 @@ def test_a_description_says_how_to_repeat_the_measurement(tmp_path):
     text = (tmp_path / "pr.md").read_text(encoding="utf-8")
     assert "````sh\n# checks\npytest -q\n# run\npython bench.py '```'\n````" in text
     assert "| gain (ms) | measurements |\n" in text and "core" in text
+
+
+def test_the_page_has_the_facts_of_the_description(tmp_path):
+    records = Records(tmp_path)
+    for outcome, value, memory in (("baseline", 3.0, 100.0), ("kept", 2.0, 142.0)):
+        id = records.experiment(outcome, value=value, gain=3 - value).id
+        records.measurement(id, value, "candidate" if id else "baseline", numbers={"memory": memory})
+    records.experiment("discarded", 2.001, gain=-0.001, gain_error=0.004, hypothesis="perhaps wider")
+    records.run = records.run.changed(settings={"evaluate": {"run": "python bench.py"}})
+    records.save()
+    for name in ("r.html", "r.md"):
+        ratchet(tmp_path, "report", "-o", name)
+        text = (tmp_path / name).read_text(encoding="utf-8").partition("All attempts")[0]
+        for fact in ("Could not be told from noise", "perhaps wider", "42.0% higher", "python bench.py"):
+            assert fact in text

@@ -79,7 +79,6 @@ def test_the_table_sorts_filters_and_pages(client):
 def test_every_part_renders_and_what_others_wrote_stays_text(client, run):
     pages = [
         "",
-        "now",
         "staircase",
         "table",
         "trade-off",
@@ -93,9 +92,9 @@ def test_every_part_renders_and_what_others_wrote_stays_text(client, run):
 
 
 def test_an_experiment_shows_its_evidence_lineage_and_trace(client):
-    page = client.get("/token/experiment?id=121").text
+    page = client.get("/token/experiment?run=night&id=121").text
     assert re.search(r"<td>candidate</td><td class=.number.>9</td>", page)
-    assert 'builds on <a href="./experiment?id=3">#3</a> (discarded)' in page
+    assert 'builds on <a href="./experiment?run=night&amp;id=3">#3</a> (discarded)' in page
     assert "<code>view =1+1" in page and page.partition("<h2>Trace")[2].count("&lt;script&gt;") == 4
 
 
