@@ -22,8 +22,8 @@ class Pair:
 
 
 def read_pairs(store: Store, run: str, id: int, own: Sequence[Measured]) -> tuple[Pair, ...]:
-    """Match an experiment's own measurements with its parent's that were made for pairs on the same seeds."""
-    values = {one.seed: one.value for one in own if one.value is not None}
+    """Match the measurements behind an experiment's gain with its parent's on the same seeds."""
+    values = {one.seed: one.value for one in own if one.used and one.value is not None}
     return tuple(
         Pair(row.pairing or Way.IN_TURN.value, row.seed, row.value, values[row.seed])
         for row in store.measurements(run, Purpose.INCUMBENT)

@@ -38,7 +38,8 @@ function look(frame) {
     frame.width = width;
     return page.documentElement.scrollWidth - page.documentElement.clientWidth;
   });
-  seen.smallest = Math.min(...[...page.querySelectorAll("svg text")].map(text => text.getBoundingClientRect().height).filter(Boolean));
+  const heights = [...page.querySelectorAll("svg text")].map(text => text.getBoundingClientRect().height);
+  seen.smallest = Math.min(...heights.filter(Boolean));
   seen.narrowest = Math.min(...[...page.querySelectorAll("td:not([class])")].map(cell => cell.offsetWidth));
   document.body.innerHTML = "<output></output>";
   document.querySelector("output").textContent = JSON.stringify(seen);

@@ -14,7 +14,7 @@ from ratchet.store.rows import QuestionRow
 from ratchet.web import charts
 from ratchet.web.server import make_app
 from tests.browser import BROWSER, browsing, serving
-from tests.lab import wait
+from tests.lab import MODEL, wait
 from tests.records import Records, night, started
 from tests.records import ratchet as command
 
@@ -72,7 +72,18 @@ def test_a_keep_is_shown_against_its_parent_pair_by_pair(root):
 
 def test_the_table_says_what_is_on_the_branch_as_the_log_does(root):
     table = rows(read(root, "table?sort=id"))[1:]
-    outcomes = "baseline,undone,in a keep,kept,undo,promising,discarded,crashed,rejected,cut off".split(",")
+    outcomes = [
+        "baseline",
+        "undone",
+        "in a keep",
+        "kept",
+        "undo",
+        "promising",
+        "discarded",
+        "crashed",
+        "rejected",
+        "cut off",
+    ]
     assert [row[1] for row in table] == outcomes == [one.shown_outcome for one in ratchet.connect(root).log()]
     assert "(undone by 4)" in table[1][4] and "part of experiment 3" in table[2][4]
     assert "not on the branch: #5" in read(root, "")
@@ -138,6 +149,14 @@ def test_a_run_that_has_just_begun_says_so_and_lists_its_slots(tmp_path, monkeyp
     page = read(tmp_path, "")
     assert "<h1>The run has begun</h1>" in page and "<title>night · ratchet" in page
     assert "slot 1 (<code>ssh a</code>) is waiting: in the queue" in page and "has failed: no route" in page
+
+
+def test_a_real_crash_is_explained_by_its_error_and_not_by_the_clean_up(lab):
+    crash = 'echo "CUDA out of memory"; for n in $(seq 60); do echo "cleanup line $n"; done; exit 1'
+    lab.script(f"echo '{crash}' >> {MODEL}")
+    lab.run(1)
+    assert "<code>run</code> exited with 1: CUDA out of memory" in read(lab.root, "table")
+    assert "out of memory\ncleanup line 1\n" in read(lab.root, "log?id=1")
 
 
 def change(project, id, **fields):
