@@ -278,6 +278,8 @@ def _history(body, messages, blocks, block):
 
 def _request_problems(body):
     yield from (f"{name}: not supported for this model" for name in sorted(body.keys() - FIELDS))
+    if "thinking" in body and "-4-" not in body["model"]:
+        yield "thinking: not supported for this model"
     if body.get("tool_choice", {}).get("type") in ("any", "tool"):
         yield "tool_choice: forcing a tool is not supported for this model"
     if not isinstance(body.get("max_tokens"), int) or not 1 <= body["max_tokens"] <= 128000:

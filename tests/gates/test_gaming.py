@@ -194,6 +194,9 @@ def test_ratchets_own_metric_ignores_output_and_needs_the_work_checked(lab):
     lab.configure(metric={"name": "peak_memory_mb", "keep": "greedy", "min_gain": 20.0})
     lab.configure(evaluate={"score": None})
     lab.run(0)
+    assert not warns(lab, "could skip the work")  # what it writes is compared with the base's
+    lab.configure(behaviour={"same": False})
+    lab.run(0, "--new")
     assert warns(lab, "could skip the work")
     lab.configure(evaluate={"score": 'grep -q done "$RATCHET_OUT/result"'})
     lab.run(0, "--new")

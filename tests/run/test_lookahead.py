@@ -25,7 +25,8 @@ def assert_each_keep_was_measured_on_its_parent(lab):
         assert parents == keeps[sha]["parent"] == parent["commit"]
         values = [row.value for row in measured if (row.experiment, row.tree) == (keeps[sha]["id"], tree)]
         constants = [line for line in lab.git("show", f"{sha}:{MODEL}").splitlines() if line[1:2] == "="]
-        assert len(values) >= 2
+        # A winner that is carried onto a newer best has shown its gain twice, and is measured once more there.
+        assert values and sum(row.experiment == keeps[sha]["id"] for row in measured) >= 2
         assert set(values) == {sum(int(line[2:]) for line in constants)} == {keeps[sha]["value"]}
         assert keeps[sha]["value"] < parent["value"]
         parent = keeps[sha]
