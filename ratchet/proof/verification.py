@@ -10,6 +10,7 @@ from ratchet.errors import Exhausted, RatchetError
 from ratchet.judge import Answer, Finding, Noise, Question, decide
 from ratchet.judge.gains import after_log_gain, gain_of, log_gain, sign
 from ratchet.judge.noise import UNKNOWN_NOISE, critical_t, finite, mean
+from ratchet.judge.sequential import FULL_DF
 from ratchet.proof.examples import Part, error_of_examples, noise_on, on, scores
 from ratchet.proof.pairs import Pair, Pairs, in_words, size_in_words
 from ratchet.proof.prover import ask
@@ -134,7 +135,7 @@ class VerifyingPairs(Pairs):
         if not self._may_go_on():
             return False
         cross_check = not self._effort.repeats and self.complete % _IN_TURN_EVERY == 2
-        in_turn = cross_check or self._shortfall is Answer.BETTER
+        in_turn = cross_check or (bool(self.by_way[Way.IN_TURN]) and self._shortfall is not Answer.NOT_BETTER)
         earlier = len(self.by_way[Way.IN_TURN] if in_turn else self.made) + self.failures.total()
         try:
             pair = self._measure(in_turn, earlier % 2 == 1)
@@ -156,6 +157,7 @@ class VerifyingPairs(Pairs):
         if alone and together:  # sharing a core may flatter the gain, and then only the pairs in turn count
             claimed = mean(self._gains(together))
             short = falls_short(self._gains(alone), UNKNOWN_NOISE, claimed)
+            short = Answer.GO_ON if short is Answer.BETTER and len(alone) <= FULL_DF else short
             self._shortfall = short if claimed > 0 else Answer.NOT_BETTER
             self.made = alone if self._shortfall is Answer.BETTER else together
         return True
@@ -218,6 +220,9 @@ def verify_pairs(
     if not ask(
         pairs, replace(EARLY, bar=bar), EARLY.allowance, _PRECISION if pairs.on_one_core else None
     ).better:
+        # A burst of load can spoil a few times, so they speak against a gain only once their own scatter is known.
+        while claim.timing and len(pairs.made) <= FULL_DF and pairs.add():
+            pass
         ask(_Losses(pairs), replace(EARLY, bar=-too_little), EARLY.allowance)
     while (
         effort.repeats

@@ -87,6 +87,13 @@ def test_a_gain_on_a_shared_core_that_is_not_there_alone_does_not_count():
     assert (alone.verdict, alone.after) == (Holds.NO, pytest.approx(1.11, abs=0.01))
 
 
+@pytest.mark.parametrize("together", [None, ((2.0, 1.5), (2.02, 1.5), (2.0, 1.51))])
+def test_a_burst_of_load_on_the_first_pairs_does_not_refute_a_time(together):
+    spoiled = chain([(3.0, 3.0), (3.0, 3.01), (3.01, 3.0)], repeat((1.0, 0.75)))
+    timed = {"timing": True, "gain": 0.25, "share": 0.29, "together": together, "effort": Effort()}
+    assert verdict(spoiled, Noise(0.01, 20, False), **timed).verdict is Holds.YES
+
+
 @pytest.mark.parametrize(("gain", "least", "most"), [(0.0, 0, 16), (0.36, 199, 200)])
 def test_looking_after_every_pair_seldom_passes_luck_and_never_fails_a_large_gain(gain, least, most):
     """Times that scatter by a quarter in each pair."""
