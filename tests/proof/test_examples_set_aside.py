@@ -70,7 +70,12 @@ def test_those_set_aside_prove_and_give_the_headline_and_no_agent_hears_of_them(
     assert task.json("show", 4)["examples"]["broke_ids"] == broke
     assert f"about {broke[0]}" in task.ratchet("show", 4).stdout
 
-    page = make_app(Repo(Project(task.root)), "t").test_client().get("/t/experiment?id=4").text
+    page = (
+        make_app(Repo(Project(task.root)), "t")
+        .test_client()
+        .get("/t/experiment?id=4", follow_redirects=True)
+        .text
+    )
     assert f"Broke {len(broke)}: {broke[0]}" in page and f"about {broke[0]}" in page
     task.ratchet("report", "-o", task.shared / "night.html")
     assert ", on the examples set aside</h1>" in (task.shared / "night.html").read_text()

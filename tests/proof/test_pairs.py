@@ -85,15 +85,14 @@ def test_a_simplification_is_measured_until_its_tolerance_is_decided(lab):
 
 
 @pytest.mark.long
-def test_near_misses_are_kept_together_on_the_same_scale(lab):
-    timed(lab, MADE_UP, pairing="in-turn")
+def test_dear_times_are_promising_and_then_kept_together_on_the_same_scale(lab):
+    timed(lab, f"{MADE_UP}echo cost_usd: 0.01\n", pairing="in-turn")
     lab.commit({MODEL: "A=100\n#\n#\nB=0\nC=0\n#\n#\nD=0\n"})
-    lab.configure(metric={"min_gain": 12})
-    lab.script("put A 92", "put D -8")
-    base, first, second, bundle = lab.run(3)
-    assert first["near_miss"] and second["near_miss"]
-    assert (bundle["outcome"], bundle["parts"]) == ("kept", [1, 2])
-    assert bundle["value"] == pytest.approx(0.84 * base["value"], rel=0.02)
+    lab.script("put A 80", "put D -16")
+    base, first, second = lab.run(2)
+    assert [(row["outcome"], row["proven_with"]) for row in (first, second)] == [("kept", [2]), ("kept", [1])]
+    assert second["value"] == pytest.approx(0.64 * base["value"], rel=0.02)
+    assert base["value"] - first["gain"] - second["gain"] == pytest.approx(second["value"])
 
 
 def test_the_greedy_rule_takes_one_pair(lab):

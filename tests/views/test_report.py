@@ -58,7 +58,7 @@ def hostile(root):
     records = night(root, 40, commits=2, metric="loss $\\bad$ <b>")
     about = {"hypothesis": HOSTILE, "reason": HOSTILE}
     records.experiment("kept", 2.0, text=f"{HOSTILE}\n{'wide' * 200}\n", gain=1.0, **about)
-    records.experiment("discarded", 1.99, gain=0.01, near_miss=True, **about)
+    records.experiment("discarded", 1.99, gain=0.01, **about)
     records.experiment("discarded", 9.0, gain=-7.0, hypothesis="long" * 200)
     records.experiment("crashed", **about)
     records.verification(41, 3.4, 2.0)
