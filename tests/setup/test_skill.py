@@ -73,7 +73,7 @@ def test_every_command_in_the_skill_works_in_its_order(tmp_path):
     assert "+SLOPE = 1" in said["show"]
     assert "Drop the offset" in said["log"]
     assert "The gain holds" in said["verify"]
-    assert ": kept" in said["undo"] and ": kept" in said["retry"]
+    assert ": undo" in said["undo"] and ": kept" in said["retry"]
     assert lab.status()["protection"] == "sealed"
     assert "Drop the offset" in (lab.root / "runs/pr.md").read_text("utf-8")
     subjects = lab.git("log", "--format=%s", f"HEAD..ratchet-applied/{lab.status()['run']}")
