@@ -1,4 +1,4 @@
-"""Whole nights on the real tasks of `training_tasks.py`: the default rule, `keep = "greedy"` and Optuna's TPE.
+"""Whole nights on real tasks: the default rule, `keep = "greedy"` and Optuna's TPE.
 
     python -m benchmarks.real_nights [--daemon] [--nights N] [--first SEED] [--tasks ...] [--searches ...] [--jobs N]
 
@@ -27,7 +27,8 @@ from typing import Any
 
 from benchmarks import training_tasks, tuner
 from benchmarks.simulation import Ids, Machine, Night, ids_of
-from benchmarks.training_tasks import TASKS, TrainingTask, Values, read_values
+from benchmarks.training_tasks import TrainingTask, Values, read_values
+from benchmarks.tuner import TASKS
 from ratchet.agents.base import Task
 from ratchet.agents.tuner import Tuner
 from ratchet.records import Brief, ExperimentSummary, Outcome
@@ -116,19 +117,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--daemon", action="store_true")
     parser.add_argument("--nights", type=int, default=20)
     parser.add_argument("--first", type=int, default=0, help="the rule was developed on 1000 and up")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(training_tasks.TASKS))
     parser.add_argument("--searches", nargs="+", choices=SEARCHES, default=list(SEARCHES))
     parser.add_argument("--jobs", type=int, default=1, help="how many nights run side by side")
     options = parser.parse_args(arguments)
     if options.nights < 2 or options.first < 0 or options.jobs < 1:
         parser.error("--nights must be 2 or more, --first 0 or more, and --jobs 1 or more")
+    if options.daemon and not set(options.tasks) <= set(training_tasks.TASKS):
+        parser.error(f"--daemon takes only {', '.join(training_tasks.TASKS)}")
     nights, results = range(options.first, options.first + options.nights), {}
     for name, search in itertools.product(options.tasks, options.searches):
         with ProcessPoolExecutor(options.jobs) as pool:
             found = list(pool.map(partial(play, name, search, daemon=options.daemon), nights))
         results[name, search] = found
         print(
-            f"{name:8} {search:7} {fmean(found):.3f} ± {stdev(found) / math.sqrt(len(found)):.3f}", flush=True
+            f"{name:8} {search:7} {fmean(found):.4f} ± {stdev(found) / math.sqrt(len(found)):.4f}", flush=True
         )
     missed = False
     for other, tasks in (*(("greedy", [name]) for name in options.tasks), ("TPE", options.tasks)):

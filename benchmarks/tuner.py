@@ -1,18 +1,22 @@
-"""The tuner against Optuna's samplers, on the real tasks of `training_tasks.py`.
+"""The tuner against Optuna's samplers and against the first tuner, on real tasks.
 
     python -m benchmarks.tuner [--nights N] [--first SEED] [--tasks ...] [--searches ...]
 
 All get the same start, ranges, choices and number of noisy evaluations, and hand back the best value that
 they saw. So this compares proposals alone, without the keep rule. The score is the true result of what is
-handed back, on fresh seeds. Exits 1 if a sampler is clearly ahead of the tuner over all the tasks.
+handed back, on fresh seeds. The default tasks are those of `library_tasks.py`, on which the tuner was not
+developed. Exits 1 if another search is clearly ahead of the tuner over all the tasks.
 """
 
 import argparse
 import functools
 import importlib.util
 import itertools
+import json
 import math
+import os
 import random
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -20,12 +24,15 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from benchmarks.training_tasks import TASKS, Constant, TrainingTask, Values, read_values
+from benchmarks import library_tasks, training_tasks
+from benchmarks.training_tasks import Constant, TrainingTask, Values, read_values
 from ratchet.agents.base import Task
 from ratchet.agents.tuner import Tuner
 from ratchet.records import Brief, ExperimentSummary, Outcome
 
 BUDGETS = (30, 100)
+TASKS = library_tasks.TASKS | training_tasks.TASKS
+FIRST_TUNER = "188d964"
 SAMPLERS = {"TPE": "TPESampler", "GP": "GPSampler", "CMA-ES": "CmaEsSampler", "random": "RandomSampler"}
 NEEDS = {"GP": ("scipy", "torch"), "CMA-ES": ("cmaes",)}
 
@@ -79,6 +86,27 @@ def tuner(task: TrainingTask, evaluate: Evaluate, night: int) -> Search:
             yield best
 
 
+def first_tuner(task: TrainingTask, evaluate: Evaluate, night: int) -> Search:
+    """Take an earlier tuner from git's history, and keep whatever measures better. It knows no choices."""
+    here, best = Path(__file__).parent, task.start
+    with tempfile.TemporaryDirectory() as folder:
+        package = subprocess.check_output(["git", "archive", FIRST_TUNER, "ratchet"], cwd=here.parent)
+        subprocess.run(["tar", "x"], input=package, cwd=folder, check=True)
+        words, env = [sys.executable, "-P", here / "first_tuner.py"], os.environ | {"PYTHONPATH": folder}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(words, cwd=folder, env=env, text=True, **pipes) as child:
+            print(json.dumps([task.source(best), night]), file=child.stdin, flush=True)
+            seen, level = [], math.inf
+            for line in child.stdout:
+                seen.append(value := evaluate(values := read_values(json.loads(line))))
+                print(json.dumps(value), file=child.stdin, flush=True)
+                if len(seen) <= 2:
+                    level = fmean(seen)
+                elif value is not None and value < level:
+                    best, level = values, value
+                yield best
+
+
 def sampler(name: str, task: TrainingTask, evaluate: Evaluate, night: int) -> Search:
     """Use one of Optuna's samplers with its defaults. It would ignore a failure, so it is told the worst result."""
     import optuna
@@ -115,7 +143,7 @@ def _suggest(trial: Any, it: Constant) -> Any:
 def play(task: TrainingTask, name: str, night: int) -> list[float]:
     """Return the true result of what a search hands back at each budget. All searches meet the same seeds."""
     seeds = random.Random(night)
-    search = tuner if name == "tuner" else functools.partial(sampler, name)
+    search = {"tuner": tuner, "first": first_tuner}.get(name) or functools.partial(sampler, name)
     found = search(task, lambda values: task.evaluate(values, seeds.randrange(2**31)), night)
     points = list(itertools.islice(found, max(BUDGETS)))
     return [task.truth(points[budget - 1]) for budget in BUDGETS]
@@ -131,19 +159,19 @@ def lead(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> 
 
 
 def _cell(results: Sequence[float]) -> str:
-    return f"{fmean(results):7.3f} ± {stdev(results) / math.sqrt(len(results)):.3f}"
+    return f"{fmean(results):7.4f} ± {stdev(results) / math.sqrt(len(results)):.4f}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--nights", type=int, default=20)
     parser.add_argument("--first", type=int, default=0, help="the search was developed on 1000 and up")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--searches", nargs="*", choices=SAMPLERS, default=["TPE", "random"])
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(library_tasks.TASKS))
+    parser.add_argument("--searches", nargs="*", choices=[*SAMPLERS, "first"], default=["TPE", "first"])
     options = parser.parse_args(arguments)
     if options.nights < 2 or options.first < 0:
         parser.error("--nights must be 2 or more, and --first 0 or more")
-    for package in ("optuna", *(it for name in options.searches for it in NEEDS.get(name, ()))):
+    for package in ("optuna", "sklearn", *(it for name in options.searches for it in NEEDS.get(name, ()))):
         if not importlib.util.find_spec(package):
             parser.error(f"{package} is missing. Install it with pip.")
     print(f"The true result after {BUDGETS[0]} | {BUDGETS[1]} evaluations. Lower is better.")
