@@ -48,9 +48,10 @@ _OPENS = re.compile(
 )
 _OPENS_RUBY = re.compile(r"(?m)^\s*(def [^=;\n]*(\(.*\))?|while [^;\n]*)$")
 # Python's makes the outermost call take four times as long, so it shows however few calls there are.
+# It tells a generator by its flag, since importing `inspect` would itself slow a short benchmark down.
 _PYTHON = """
 def _planted(function):
-    import functools, inspect, sys, time
+    import functools, sys, time
     def slowly(call, *args, **kwargs):
         if getattr(sys, "planted", False):
             return call(*args, **kwargs)
@@ -67,7 +68,7 @@ def _planted(function):
             yield item
     def call(*args, **kwargs):
         return slowly(function, *args, **kwargs)
-    return functools.wraps(function)(steps if inspect.isgeneratorfunction(function) else call)
+    return functools.wraps(function)(steps if function.__code__.co_flags & 0x20 else call)
 """
 
 

@@ -1,5 +1,6 @@
 """Tests a set-up with planted faults: a slowdown must show in the metric, and bugs in the comparison."""
 
+import math
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,9 @@ from ratchet.behaviour.sides import Difference, Side
 from ratchet.config import Settings
 from ratchet.evaluation.probes import Probe
 from ratchet.evaluation.slot import Job, Result
+from ratchet.judge import Question, decide
+from ratchet.judge.gains import log_gain
+from ratchet.judge.noise import UNKNOWN_NOISE, mean
 from ratchet.records import Change, Edit, File
 from ratchet.repo.files import changed
 from ratchet.run.wiring import Runtime
@@ -20,7 +24,7 @@ from ratchet.services.evaluator import new_seed
 from ratchet.setup.checks import Check
 from ratchet.text import decode, some
 
-_SLOWER, _TIMINGS = 1.4, 3
+_SLOWER = Question(p=0.01, allowance=10, least=3, bar=math.log(1.4))  # of the logarithms of ratios
 _BUGS, _BUG_SECONDS, _COMPARE_SECONDS = 12, 45.0, 0.5
 _LEAST_CAUGHT = 0.6
 _QUICK_SECONDS = 30.0  # `doctor` plants nothing if an evaluation takes longer
@@ -65,20 +69,17 @@ class Planter:
         if not slowed or not self.settings.is_timed:
             return None
         self.activity.show("measuring with a planted slowdown")
-        before, after, ratio, where = list[float](), list[float](), 1.0, some(sorted(slowed), 3)
-        for _ in range(_TIMINGS):
+        losses, where = list[float](), some(sorted(slowed), 3)
+        while not _is_settled(losses):
             old = self.measure({}, seed := new_seed())
             new = self.measure(slowed, seed, 10 * old.seconds + 10)
             if new.failure and "`run` timed out" in new.failure.reason:
                 return Check("planted", "ok", f"A slowdown planted in {where} shows: `run` times out.")
-            if not old.value or not new.value or (new.unit != old.unit):
+            if not old.value or not new.value or new.unit != old.unit:
                 return None
-            sign = 1 if self.settings.metric.goal == "minimize" else -1
-            before.append(old.value**sign)
-            after.append(new.value**sign)
-            if (ratio := min(after) / min(before)) > 2 * _SLOWER and len(before) > 1:
-                break
-        if ratio >= _SLOWER:
+            losses.append(-log_gain(old.value, new.value, self.settings.metric.goal))
+        ratio = math.exp(mean(losses))
+        if mean(losses) >= _SLOWER.bar:
             return Check(
                 "planted", "ok", f"A slowdown planted in {where} shows: it is {ratio:.1f} times as slow."
             )
@@ -121,6 +122,15 @@ class Planter:
             *self.added,
             *(Edit(path, None, File(text.encode(), files[path].mode)) for path, text in texts.items()),
         )
+
+
+def _is_settled(losses: Sequence[float]) -> bool:
+    """Check whether these pairs show the slowdown to be over the bar or under it, or are all that it may take."""
+    if len(losses) < _SLOWER.least:
+        return False
+    over = decide(losses, UNKNOWN_NOISE, _SLOWER)
+    under = decide([-loss for loss in losses], UNKNOWN_NOISE, replace(_SLOWER, bar=-_SLOWER.bar))
+    return over.better or under.better or len(losses) >= _SLOWER.allowance
 
 
 def checks(runtime: Runtime, activity: Activity) -> Iterator[Check]:
