@@ -12,6 +12,8 @@ _INPUTS = re.compile(r"node_modules|vendor|third_party|corpus|corpora|fixtures|a
 _DATA_FILE = re.compile(
     r".*\.(csv|tsv|jsonl?|parquet|arrow|np[yz]|h5|hdf5|txt|bin|pkl|pth?|safetensors|gguf|onnx|gz|zip|sqlite|db)"
 )
+# Installing a Python package writes this into its source, which cannot be imported without it.
+_VERSION_FILE = re.compile(r"_*version_*\.py")
 # A link is read-only, so one to a step's output would make the step fail.
 _NO_INPUT = re.compile(
     r"result|out(?!l)|log|metric|checkpoint|ckpt|predict|submission|report|secret|credential|key|token\b"
@@ -36,7 +38,7 @@ def find(repository: Repository, editable: Collection[str], run: str) -> tuple[l
 
 def _link_for(repository: Repository, name: str, run: str) -> str | None:
     path, parts = repository.root / name, name.split("/")
-    if is_environment(path):
+    if is_environment(path) or _VERSION_FILE.fullmatch(path.name):
         return name
     # The whole folder, also where git tracks a README or a .gitkeep in it.
     for depth, part in enumerate(parts, 1):

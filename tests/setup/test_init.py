@@ -87,6 +87,17 @@ def test_it_links_inputs_and_never_outputs_keys_or_code(bare):
     assert "checkpoints, results.csv, src/data/new.py, unused.csv" in said
 
 
+def test_the_version_file_that_installing_writes_reaches_the_copies(bare):
+    bare.commit({"pkg/__init__.py": "from pkg._version import VERSION\n", ".gitignore": "_version.py\n"})
+    bare.write({"pkg/_version.py": "VERSION = 3\n"})
+    run = '"$RATCHET_PYTHON" -c "import pkg; print(\'size:\', pkg.VERSION)"'
+    said = bare.ratchet(
+        "init", "--editable", "/pkg/", "--run", run, "--metric", "size", "--goal", "minimize"
+    ).stdout
+    assert bare.settings()["link"] == ["pkg/_version.py"]
+    assert "The command works" in said and "size" in said
+
+
 def test_it_overwrites_nothing(bare):
     bare.write({"program.md": "Mine.\r\n"})
     bare.ratchet("init", *FLAGS)
