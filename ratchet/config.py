@@ -1,31 +1,33 @@
 """Defines and validates the settings."""
 
 import difflib
-import operator
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from ratchet.config_types import (
+    Amount,
+    Count,
+    Duration,
+    Functions,
+    Limit,
+    Outputs,
+    Pattern,
+    Percentage,
+    RepoPath,
+    RepoPaths,
+    Text,
+    Texts,
+)
 from ratchet.errors import SetupError
 from ratchet.records import Goal
-from ratchet.text import parse_duration
 
 WALL_SECONDS, CPU_SECONDS = "wall_seconds", "cpu_seconds"
 # ratchet measures these itself. It also measures `cpu_seconds`, unless the baseline prints that.
 OWN_METRICS = (WALL_SECONDS, "peak_memory_mb")
 
-_COMPARISONS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
-_LIMIT = re.compile(r"\s*(<=|>=|==|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
 _TIMING = re.compile(
     r"(^|[\W_])(s|ms|us|µs|ns|secs?|seconds|time|runtime|latency|duration|throughput|speed|speedup|[qrf]ps)($|[\W_])"
 )
@@ -45,70 +47,6 @@ def names_memory(name: str) -> bool:
     return bool(
         re.search(r"(^|[\W_])(mem|memory|(max)?rss|heap|v?ram|allocs?|allocations)($|[\W_])", name.lower())
     )
-
-
-def meets_limit(value: float, limit: str) -> bool:
-    """Return whether a value meets a limit such as "<= 330"."""
-    match = _LIMIT.fullmatch(limit)
-    return match is not None and bool(_COMPARISONS[match[1]](value, float(match[2])))
-
-
-def _check_limit(text: str) -> str:
-    if not _LIMIT.fullmatch(text):
-        raise ValueError(f'{text!r} is not a limit; write a comparison such as "<= 330"')
-    return text
-
-
-def _check_percentage(value: object) -> object:
-    if not isinstance(value, str) or not re.fullmatch(r"\d{1,6}(\.\d+)? ?%", value):
-        raise ValueError(f'{value!r} is not a percentage; write one in quotation marks, such as "5%"')
-    return value
-
-
-def _check_pattern(text: str) -> str:
-    try:
-        groups = re.compile(text).groups
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from error
-    if groups != 1:
-        raise ValueError("needs exactly one group in parentheses, around the number")
-    return text
-
-
-def _check_repo_path(text: str) -> str:
-    """Normalise a relative path, and refuse one that leaves the repository or enters `.git`."""
-    parts = [part for part in text.split("/") if part not in ("", ".")]
-    if text.startswith(("/", "~")) or not parts or ".." in parts or parts[0] == ".git":
-        raise ValueError(f"{text!r} must be a path inside the repository, relative to its root")
-    return "/".join(parts)
-
-
-def _check_output(text: str) -> str:
-    """Normalise an entry of `evaluate.outputs`, keeping the slash that marks a folder."""
-    path = _check_repo_path(text)
-    if path.endswith("\\"):
-        raise ValueError(f"{text!r} ends with a backslash; separate folders with /")
-    return f"{path}/" if text.endswith("/") else path
-
-
-def _check_not_empty(text: str) -> str:
-    if not text.strip() or "\0" in text:
-        raise ValueError("must not be empty or contain a NUL character")
-    return text
-
-
-def _as_list(value: object) -> object:
-    """Wrap a single string in a list, so that a list of one may be written without brackets."""
-    return [value] if isinstance(value, str) else value
-
-
-Text = Annotated[str, AfterValidator(_check_not_empty)]
-Texts = Annotated[list[Text], BeforeValidator(_as_list)]
-RepoPath = Annotated[Text, AfterValidator(_check_repo_path)]
-RepoPaths = Annotated[list[RepoPath], BeforeValidator(_as_list)]
-Duration = Annotated[float, BeforeValidator(parse_duration)]
-Count = Annotated[int, Field(ge=1)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Section(BaseModel):
@@ -134,12 +72,12 @@ class Metric(Section):
     min_gain: Amount = 0.0
     simplify_within: Amount | None = None
     target: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    limits: dict[str, Annotated[str, AfterValidator(_check_limit)]] = {}
-    pattern: Annotated[str, AfterValidator(_check_pattern)] | None = None
+    limits: dict[str, Limit] = {}
+    pattern: Pattern | None = None
     file: RepoPath | None = None
     examples: RepoPath | None = None
     combine: Literal["geomean", "mean", "sum"] | None = None
-    worst_loss: Annotated[str, BeforeValidator(_check_percentage)] | None = None
+    worst_loss: Percentage | None = None
 
     def reaches_target(self, value: float) -> bool:
         """Check whether there is a target, and the value is at least as good."""
@@ -204,7 +142,7 @@ class Evaluate(Section):
     run: Text
     score: Text | None = None
     profile: Text | None = None
-    outputs: Annotated[list[Annotated[Text, AfterValidator(_check_output)]], BeforeValidator(_as_list)] = []
+    outputs: Outputs = []
     holdout: bool = False
     seeds: Literal["vary", "as-written"] = "vary"
     timeout: Duration = 600.0
@@ -225,21 +163,12 @@ class Evaluate(Section):
         return self
 
 
-def _check_function(text: str) -> str:
-    module, _, function = text.partition(":")
-    if not all(part.isidentifier() for part in (*module.split("."), *function.split("."))):
-        raise ValueError(
-            f'{text!r} does not name a function; write the module and the function as in "sqlparse:format"'
-        )
-    return text
-
-
 class BehaviourSettings(Section):
     """Holds `[behaviour]`: how a candidate is shown to do what the base does."""
 
     same: bool | None = None  # None leaves it to the metric
     observe: Text | None = None
-    calls: Annotated[list[Annotated[str, AfterValidator(_check_function)]], BeforeValidator(_as_list)] = []
+    calls: Functions = []
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-9
 
 

@@ -1,36 +1,34 @@
 """Runs the steps of one evaluation (build, checks, run, score), each in a clean copy, and reads the metric."""
 
-import os
-import re
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ratchet.cancel import Cancel
-from ratchet.config import CPU_SECONDS, OWN_METRICS, WALL_SECONDS, meets_limit, names_time
+from ratchet.config import CPU_SECONDS, OWN_METRICS, WALL_SECONDS
 from ratchet.errors import Outage, TryLater
 from ratchet.evaluation.builds import BuildCache
 from ratchet.evaluation.bytecode import Bytecode
 from ratchet.evaluation.host import RETRY_LATER, PreparedHost
+from ratchet.evaluation.numbers import COST, EvaluationFailed, Numbers
 from ratchet.evaluation.outputs import with_folders
 from ratchet.evaluation.probes import Capture, Output, Probe
 from ratchet.evaluation.sandboxed_copy import Process, SandboxedCopy, user_paths
+from ratchet.evaluation.sealing import needs_editable_file, unsafe_output
 from ratchet.evaluation.slot import Job, Result
 from ratchet.evaluation.withheld import NOTICE, place_of_failure
 from ratchet.reading.cause import cause
 from ratchet.reading.curves import CurveReader
 from ratchet.reading.examples import read_examples
 from ratchet.reading.metrics import Ambiguous, MetricReader, Reading, Unreadable
-from ratchet.reading.units import convert
-from ratchet.records import SYMLINK, Examples, Failure, Outcome, Usage
+from ratchet.records import Examples, Failure, Outcome, Usage
 from ratchet.repo.copy import Survey
-from ratchet.repo.files import Listing, empty, entry_of, remove
+from ratchet.repo.files import Listing, empty, remove
 from ratchet.sandbox import CappedLog, Finished, SharedCore
 from ratchet.sandbox.disk import DiskFull, is_full, mentions_full_disk, outage_if_disk_full
-from ratchet.text import duration, number, one_line, tail
+from ratchet.text import duration, one_line, tail
 
 LOG_LIMIT, PROFILE_LIMIT = 200_000, 2_000_000
-COST = "cost_usd"
 _TAIL_BYTES = 16_000
 _COMPILE_SECONDS = 600.0
 _RUN = "`run`"
@@ -55,13 +53,6 @@ class StepRanOutOfSpace(DiskFull):
     """The disk was too small for what a step wrote, so the candidate may be the cause."""
 
 
-class _CandidateFailed(Exception):
-    """Ends an evaluation early. `Evaluation.run_steps` turns it into a result with a failure."""
-
-    def __init__(self, outcome: Outcome, reason: str, *, final: bool = False) -> None:
-        self.outcome, self.reason, self.final = outcome, reason, final
-
-
 class Evaluation:
     """Runs the steps of one job, and collects their log, time, cost and numbers."""
 
@@ -75,9 +66,7 @@ class Evaluation:
         self.usd = 0.0  # what the steps have reported as their cost so far
         self._seconds = 0.0
         self._changed_fixed_files: set[str] = set()
-        self._numbers: dict[str, float] = {}
-        self._readings_with_limits: dict[str, Reading] = {}
-        self._self_reported_limits: tuple[str, ...] = ()
+        self._numbers = Numbers(job)
         self._output_tail = b""  # of the latest step
         self._curves: CurveReader | None = None  # once `run` has begun
         self._withheld: CappedLog | None = None  # takes the log's place then, if examples are set aside
@@ -89,7 +78,7 @@ class Evaluation:
         with closing(self._log):
             try:
                 return self._result(self._evaluate(), None)
-            except _CandidateFailed as failed:
+            except EvaluationFailed as failed:
                 return self._failed(failed.outcome, failed.reason, failed.final)
 
     def crashed(self, reason: str) -> Result:
@@ -106,14 +95,14 @@ class Evaluation:
             unit=reading.unit if reading else "",
             source=reading.source if reading else "",
             members=reading.members if reading else {},
-            units={name: each.unit for name, each in self._readings_with_limits.items()},
-            numbers={n: v for n, v in self._numbers.items() if self._may_tell(n)},
+            units=self._numbers.units(),
+            numbers=self._numbers.for_agents(),
             curves=self._curves.curves() if self._curves else {},
             seconds=self._seconds,
             usd=self.usd,
             changed_fixed_files=tuple(sorted(self._changed_fixed_files - {self._metric.written_file})),
             log=self._log.text(),
-            self_reported_limits=self._self_reported_limits,
+            self_reported_limits=self._numbers.self_reported_limits,
             usage=self._usage,
             prints_cpu=self._prints_cpu,
             examples=self._examples,
@@ -181,14 +170,7 @@ class Evaluation:
         if self._metric.file:
             readers.append(self._read_file(sandboxed, self._metric.file))
         built_in = self._own_numbers(finished, readers)
-        sealed = set(built_in)  # the numbers that the candidate's code cannot have written
-        for reader in readers:
-            self._numbers |= reader.others()
-            self._readings_with_limits |= (limited := self._read_numbers_with_limits(reader))
-            if self._steps.score and reader is not readers[0]:
-                sealed |= limited.keys()
-        self._numbers |= built_in
-        self._self_reported_limits = tuple(name for name in self._metric.limits if name not in sealed)
+        self._numbers.collect(readers, built_in)
         try:
             name = self._metric.name
             if self._metric.examples:
@@ -196,12 +178,8 @@ class Evaluation:
             else:
                 reading = Reading(built_in[name], "") if name in built_in else readers[-1].read(name)
         except Unreadable as error:
-            raise _CandidateFailed(Outcome.CRASHED, f"no usable {self._metric.name}: {error}") from error
-        self._readings_with_limits |= {key: Reading(value) for key, value in built_in.items()} | {
-            name: reading
-        }
-        self._check_limits()
-        self._numbers.pop(name, None)
+            raise EvaluationFailed(Outcome.CRASHED, f"no usable {self._metric.name}: {error}") from error
+        self._numbers.check_limits(reading, on_shared_core=bool(self._shared))
         return reading
 
     def _compiled(self, files: Listing) -> Listing:
@@ -230,23 +208,11 @@ class Evaluation:
             self._prints_cpu = any(_last_number(reader, CPU_SECONDS) is not None for reader in readers)
         return numbers if self._prints_cpu else numbers | {CPU_SECONDS: finished.cpu_seconds}
 
-    def _read_numbers_with_limits(self, reader: MetricReader) -> dict[str, Reading]:
-        readings = {}
-        for name in self._metric.limits:
-            try:
-                readings[name] = reader.read(name)
-            except Ambiguous as error:
-                why = error if self._may_tell(name) else "several numbers have that name"
-                raise _CandidateFailed(Outcome.REJECTED, f"{name} has a limit, but {why}") from error
-            except Unreadable:
-                continue  # another step may report it
-        return readings
-
     def _score(self, command: str) -> MetricReader:
         """Runs `score` on $RATCHET_OUT, in a copy that has none of the candidate's files."""
         slot = self._slot
-        if unsafe := _unsafe_output(slot.out):
-            raise _CandidateFailed(Outcome.REJECTED, f"$RATCHET_OUT/{unsafe} is not a plain file", final=True)
+        if unsafe := unsafe_output(slot.out):
+            raise EvaluationFailed(Outcome.REJECTED, f"$RATCHET_OUT/{unsafe} is not a plain file", final=True)
         # It is surveyed afresh, since an unconfined `run` could have written to it.
         slot.scorer.reset_to(slot.host.fixed, slot.scorer.copy.survey())
         if self._metric.written_file:
@@ -254,8 +220,8 @@ class Evaluation:
                 remove(path)
         try:
             return self._step("`score`", command, slot.scorer, Outcome.CRASHED)[1]
-        except _CandidateFailed as failed:
-            if _needs_editable_file(
+        except EvaluationFailed as failed:
+            if needs_editable_file(
                 self._output_tail.decode(errors="replace"), self._job.files, slot.host.fixed
             ):
                 failed.reason += (
@@ -327,12 +293,12 @@ class Evaluation:
         finished = sandboxed.run(process, self._cancel, keep_tmp=sandboxed is self._slot.candidate)
         self._seconds += finished.wall_seconds
         self.usd += _cost(reader)
-        with suppress(_CandidateFailed) if capture else nullcontext():
+        with suppress(EvaluationFailed) if capture else nullcontext():
             self._raise_if_failed(finished, name, outcome, timeout)
         return finished, reader
 
     def _raise_if_failed(self, finished: Finished, name: str, outcome: Outcome, timeout: float) -> None:
-        """Raises Outage if the step was disturbed from outside, and _CandidateFailed if it failed."""
+        """Raises Outage if the step was disturbed from outside, and EvaluationFailed if it failed."""
         if finished.slept:
             raise Outage("the machine slept during an evaluation", retry_after=0)
         if finished.stalled:
@@ -348,13 +314,13 @@ class Evaluation:
             raise StepRanOutOfSpace(f"the disk was full during {name}{detail}")
         if finished.out_of_memory:
             reason = f"{name} used up the memory, and was ended at {finished.peak_memory_mb:,.0f} MB"
-            raise _CandidateFailed(Outcome.CRASHED, reason)
+            raise EvaluationFailed(Outcome.CRASHED, reason)
         if finished.timed_out:
-            raise _CandidateFailed(Outcome.CRASHED, f"{name} timed out after {duration(timeout)}")
+            raise EvaluationFailed(Outcome.CRASHED, f"{name} timed out after {duration(timeout)}")
         if finished.code == RETRY_LATER:
             raise TryLater(f"{name} exited with {RETRY_LATER}")
         if finished.code:
-            raise _CandidateFailed(outcome, f"{name} exited with {finished.code}{detail}")
+            raise EvaluationFailed(outcome, f"{name} exited with {finished.code}{detail}")
 
     def _new_reader(self) -> MetricReader:
         metric = self._metric
@@ -369,7 +335,7 @@ class Evaluation:
     def _written(self, sandboxed: SandboxedCopy, name: str) -> Path:
         path = next((path for path in self._metric_files(sandboxed, name) if path.is_file()), None)
         if path is None:
-            raise _CandidateFailed(
+            raise EvaluationFailed(
                 Outcome.CRASHED, f"no usable {self._metric.name}: the steps did not write {name}"
             )
         return path
@@ -381,10 +347,6 @@ class Evaluation:
             raise Unreadable(f"in {name}, {error}") from error
         return Reading(self._examples.shown.mean, "", name)
 
-    def _may_tell(self, name: str) -> bool:
-        """Says whether agents may read this number. One that the steps print may cover the examples set aside."""
-        return not self._withheld or name in (*OWN_METRICS, CPU_SECONDS, COST, self._metric.name)
-
     def _read_file(self, sandboxed: SandboxedCopy, name: str) -> MetricReader:
         reader = self._new_reader()
         with self._written(sandboxed, name).open("rb") as file:
@@ -392,25 +354,6 @@ class Evaluation:
                 reader.feed(chunk)
         self.usd = self.usd or _cost(reader)
         return reader
-
-    def _check_limits(self) -> None:
-        """Holds each limited number to its limit, in the unit that it had at the baseline."""
-        for name, limit in self._metric.limits.items():
-            if self._shared and (name == self._metric.name or names_time(name)):
-                continue  # a time is held to its limit when the version runs alone
-            if not (reading := self._readings_with_limits.get(name)):
-                raise _CandidateFailed(
-                    Outcome.REJECTED, f"{name} has a limit but was not reported", final=True
-                )
-            unit = self._job.units.get(name, reading.unit)
-            if (value := convert(reading.value, reading.unit, unit)) is None:
-                reason = f"the unit of {name} changed from {unit or 'none'} to {reading.unit or 'none'}"
-                raise _CandidateFailed(Outcome.CRASHED, reason)
-            self._numbers[name] = value
-            if not meets_limit(value, limit):
-                amount = number(value) if self._may_tell(name) else "out of bounds"
-                reason = f"{name} was {amount}, and its limit is {limit.strip()}"
-                raise _CandidateFailed(Outcome.REJECTED, reason, final=True)
 
 
 def _cost(reader: MetricReader) -> float:
@@ -425,33 +368,3 @@ def _last_number(reader: MetricReader, name: str) -> float | None:
         except Ambiguous as ambiguous:
             return ambiguous.last.read(name).value if ambiguous.last else None
     return None
-
-
-def _unsafe_output(out: Path) -> str | None:
-    """Finds a link, pipe or device that could lead `score` out of $RATCHET_OUT, or an unreadable folder."""
-    if out.is_symlink() or not os.access(out, os.R_OK | os.X_OK):
-        return "."
-    for folder, folders, files in os.walk(out):
-        for path in (Path(folder, name) for name in (*folders, *files)):
-            entry = entry_of(path)
-            escapes = entry and entry.mode == SYMLINK and _may_lead_outside(path, out)
-            if entry is None or escapes or (path.is_dir() and not os.access(path, os.R_OK | os.X_OK)):
-                return str(path.relative_to(out))
-    return None
-
-
-def _may_lead_outside(link: Path, out: Path) -> bool:
-    """Checks the link's text, not its target: a path through /proc or another link may differ for `score`."""
-    start, steps = link.parent, link.readlink().parts
-    while steps[:1] == ("..",) and start != out:
-        start, steps = start.parent, steps[1:]
-    return ".." in steps or not start.joinpath(*steps).is_relative_to(out)
-
-
-def _needs_editable_file(log: str, files: Listing, fixed: Listing) -> bool:
-    """Says whether `score` seems to have failed because it tried to import or open an editable file."""
-    names = {part.partition(".")[0] for path in files if path not in fixed for part in path.split("/")}
-    lines = re.findall(
-        r".*(?:No module named|cannot import|No such file|Cannot find module|Can't get attribute).*", log
-    )
-    return any("Can't get attribute" in line or names & set(re.findall(r"[\w-]+", line)) for line in lines)

@@ -20,9 +20,9 @@ from ratchet.search.head import Head, Promising
 from ratchet.services.activity import Activity
 from ratchet.services.branch import Branch, Version
 from ratchet.services.current import Current
-from ratchet.services.evaluator import Evaluator
 from ratchet.services.journal import Journal
 from ratchet.services.ledger import Ledger
+from ratchet.services.recorder import Recorder
 from ratchet.services.scheduler import Scheduler
 from ratchet.text import member_changes
 
@@ -34,7 +34,7 @@ class Trials:
     scheduler: Scheduler
     committer: Committer
     benches: Benches
-    evaluator: Evaluator
+    recorder: Recorder
     ledger: Ledger
     head: Head
     branch: Branch
@@ -113,7 +113,7 @@ class Trials:
             return Failed(failed.failure, candidate)
         if settings.metric.examples:
             before, after = result.comparison.pairs.made[-1]
-            self.evaluator.report_examples(activity, row.id, after, before)
+            self.recorder.report_examples(activity, row.id, after, before)
         if not row.undoes and result.verdict in (Verdict.WON, Verdict.PROMISING):
             if isinstance(agrees := behaviour.of_would_be_keep(activity, slot, parent, version), Failure):
                 return self._differs(activity, slot, candidate, agrees)
@@ -121,7 +121,7 @@ class Trials:
         if settings.metric.combine:
             self.journal.update(row.id, members=result.comparison.members)
         if result.verdict is Verdict.WON:
-            self.evaluator.save_outputs(activity, slot, row.id)
+            self.recorder.save_outputs(activity, slot, row.id)
         return result
 
     def _differs(self, activity: Activity, slot: Slot, candidate: Candidate, failure: Failure) -> Failed:

@@ -27,6 +27,7 @@ from ratchet.services.evaluator import Evaluator
 from ratchet.services.journal import Journal
 from ratchet.services.ledger import Ledger
 from ratchet.services.notify import Notifier
+from ratchet.services.recorder import Recorder
 from ratchet.services.scheduler import Scheduler
 from ratchet.text import number
 
@@ -100,6 +101,7 @@ class ProofRunner:
     promoter: Promoter
     benches: Benches
     evaluator: Evaluator
+    recorder: Recorder
     ledger: Ledger
     scheduler: Scheduler
     activities: Activities
@@ -169,6 +171,6 @@ class ProofRunner:
                 "proven_with": others,
             }
             proven.append(Proven(row.id, evidence + agrees, fields))
-        self.evaluator.save_outputs(activity, slot, group[-1])
+        self.recorder.save_outputs(activity, slot, group[-1])
         if not self.promoter.keep(activity, proven, best, version):
             remove(self.journal.folder.outputs(group[-1]))

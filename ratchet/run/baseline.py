@@ -46,7 +46,7 @@ def measure_baseline(runtime: Runtime, worked: Callable[[], None]) -> None:
     worked()
     _on_each_slot(runtime, now, "measuring the baseline", repeat)
     with runtime.activities.start(0, now, background=True) as activity:
-        runtime.evaluator.save_outputs(activity, first, 0)
+        runtime.recorder.save_outputs(activity, first, 0)
         for slot in runtime.scheduler.slots:
             slot.discard_outputs()
         ref = experiment_ref(journal.run.name, 0)

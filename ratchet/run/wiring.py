@@ -49,6 +49,7 @@ from ratchet.services.pairing import Pairing
 from ratchet.services.pool import CurrentPool
 from ratchet.services.profiler import Profiler
 from ratchet.services.record import RecordFolder
+from ratchet.services.recorder import Recorder
 from ratchet.services.scheduler import Scheduler
 from ratchet.services.seeds import Seeds
 from ratchet.services.slot_board import show_slots
@@ -80,6 +81,7 @@ class Runtime:
     scheduler: Scheduler
     pool: CurrentPool
     evaluator: Evaluator
+    recorder: Recorder
     behaviour: Behaviour
     record_path: Path
 
@@ -122,6 +124,8 @@ def open_runtime(
         stack.enter_context(closing(pool))
         activities = Activities(journal, settings, control, alerts, mode.on_wait, mode.waits_out_outages)
         head_storage = HeadStorage(store, journal, repository, branch, activities)
+        pairing = Pairing(store, journal, settings)
+        recorder = Recorder(settings, journal, ledger, pairing, SmallOutputs(folder))
         evaluator = Evaluator(
             settings,
             pool,
@@ -129,8 +133,8 @@ def open_runtime(
             journal,
             ledger,
             control,
-            SmallOutputs(folder),
-            Pairing(store, journal, settings),
+            recorder,
+            pairing,
             Seeds(settings, pool, journal, branch.base.commit),
         )
         yield Runtime(
@@ -153,6 +157,7 @@ def open_runtime(
             pool=pool,
             record_path=mode.scratch.path / "record" if mode.scratch else project.record,
             evaluator=evaluator,
+            recorder=recorder,
             behaviour=Behaviour(settings, evaluator, pool, branch, journal),
         )
 
@@ -215,7 +220,9 @@ def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages, Proo
         DraftChooser(scheduler, committer, evaluator, settings),
         IdeaTuner(agents, scheduler, committer, evaluator, journal, runtime.budget),
         committer,
-        Trials(scheduler, committer, benches, evaluator, ledger, head, branch, promoter, journal, settings),
+        Trials(
+            scheduler, committer, benches, runtime.recorder, ledger, head, branch, promoter, journal, settings
+        ),
         Reviewer(agents, journal),
     )
     proofs = ProofRunner(
@@ -224,6 +231,7 @@ def make_pipeline(runtime: Runtime, agents: Agents) -> tuple[Queue, Stages, Proo
         promoter,
         benches,
         evaluator,
+        runtime.recorder,
         ledger,
         scheduler,
         runtime.activities,

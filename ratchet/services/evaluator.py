@@ -1,11 +1,9 @@
 """Makes a measurement or a pair of them: evaluates on a slot, waits out outages, and records the results."""
 
-import json
 import secrets
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 from ratchet.config import Settings
 from ratchet.errors import Blocked, Outage, SetupError
@@ -18,27 +16,21 @@ from ratchet.repo.files import changed
 from ratchet.services.activity import Activity
 from ratchet.services.branch import Version
 from ratchet.services.budget import Budget
-from ratchet.services.comparable import make_comparable
 from ratchet.services.control import Control
 from ratchet.services.current import Current
-from ratchet.services.examples import OTHER_EXAMPLES, report_on, with_same_examples
+from ratchet.services.examples import OTHER_EXAMPLES
 from ratchet.services.journal import Journal
 from ratchet.services.ledger import Ledger
 from ratchet.services.pairing import Pairing
 from ratchet.services.pool import CurrentPool
+from ratchet.services.recorder import OF_CANDIDATES, OF_NEW_BASE, SAVES_LOG, Recorder
 from ratchet.services.seeds import Seeds
-from ratchet.services.small_outputs import SmallOutputs
-from ratchet.store.rows import MeasurementRow
 from ratchet.text import tail
 
 _BEST_ALERT_AFTER_BACKOFFS = (
     6  # a failing best needs a person once its waits add up to this many `guards.backoff`
 )
 _BEST_MAX_WAITS = 10  # after this many waits, it blocks the run
-# A candidate's code is new, so it may itself be the cause of an outage.
-_OF_CANDIDATES = (Purpose.CANDIDATE, Purpose.PROOF, Purpose.BEST_OF, Purpose.TUNING)
-_OF_NEW_BASE = (Purpose.BASELINE, Purpose.SEEDS)
-_SAVES_LOG = (Purpose.BASELINE, Purpose.CANDIDATE, Purpose.BEST_OF, Purpose.TUNING)
 
 
 class BestFails(Blocked):
@@ -83,7 +75,7 @@ class Evaluator:
     journal: Journal
     ledger: Ledger
     control: Control
-    small_outputs: SmallOutputs
+    recorder: Recorder
     pairing: Pairing
     seeds: Seeds
     self_reported_limits: tuple[
@@ -122,21 +114,19 @@ class Evaluator:
         Outages are waited out. For a candidate, or other code that `may_cause_outage` itself, Outage is raised after
         a few in a row.
         """
-        if purpose in _OF_CANDIDATES and (objection := self.seeds.objection(version.commit)):
+        if purpose in OF_CANDIDATES and (objection := self.seeds.objection(version.commit)):
             return Failure(Outcome.REJECTED, objection, final=True)
         job = replace(
             self._job(version, split, seed),
             checks=checks,
-            hold_outputs=purpose in (*_SAVES_LOG, Purpose.PROOF),
+            hold_outputs=purpose in (*SAVES_LOG, Purpose.PROOF),
         )
-        if purpose in _OF_NEW_BASE:
+        if purpose in OF_NEW_BASE:
             job = replace(job, prints_cpu=None)
-        epoch, (result,) = self._evaluate(
-            activity, slot, [job], may_cause_outage or purpose in _OF_CANDIDATES
-        )
-        result = self._record(slot, job, purpose, result, epoch)
-        if purpose in _SAVES_LOG:
-            self._save_log_and_outputs(activity, version, result)
+        epoch, (result,) = self._evaluate(activity, slot, [job], may_cause_outage or purpose in OF_CANDIDATES)
+        result = self.recorder.record(slot, job, purpose, result, epoch)
+        if purpose in SAVES_LOG:
+            self.recorder.save_log_and_outputs(activity, version, result)
         if result.value is None:
             failure = _failure(result)
             if purpose is Purpose.BASELINE and OTHER_EXAMPLES in failure.reason:
@@ -148,7 +138,7 @@ class Evaluator:
             withheld = result.withheld_log if purpose is Purpose.BASELINE else ""
             return replace(failure, log=tail(withheld, 60)) if withheld else failure
         if purpose is Purpose.BASELINE:
-            self.report_examples(activity, 0, _sample(result, job))
+            self.recorder.report_examples(activity, 0, _sample(result, job))
         if purpose in (Purpose.BASELINE, Purpose.RECHECK):
             self.self_reported_limits, self.baseline_file_modes = (
                 result.self_reported_limits,
@@ -184,16 +174,18 @@ class Evaluator:
         results, conditions = dict[int, Result](), set[tuple[int, str]]()
         for sides in rounds:
             epoch, found = self._evaluate(
-                activity, slot, [jobs[at] for at in sides], purposes[sides[-1]] in _OF_CANDIDATES
+                activity, slot, [jobs[at] for at in sides], purposes[sides[-1]] in OF_CANDIDATES
             )
             conditions.add((epoch, slot.name))
             for at, result in zip(sides, found, strict=True):
                 completes = bool(results) and len(conditions) == 1
-                results[at] = self._record(slot, jobs[at], purposes[at], result, epoch, way, completes)
+                results[at] = self.recorder.record(
+                    slot, jobs[at], purposes[at], result, epoch, way, completes
+                )
             for at in reversed(sides):
                 if results[at].value is None:
-                    if purposes[at] in _SAVES_LOG and way is Way.IN_TURN:
-                        self._save_log_and_outputs(activity, versions[at], results[at])
+                    if purposes[at] in SAVES_LOG and way is Way.IN_TURN:
+                        self.recorder.save_log_and_outputs(activity, versions[at], results[at])
                     both = all(results[side].value is None for side in sides) and way is Way.TOGETHER
                     return BrokenPair(versions[at], _failure(results[at]), way, first.seed, both)
         if len(conditions) > 1:  # the settings changed between the two, or the slot moved to another machine
@@ -219,7 +211,7 @@ class Evaluator:
         job = self._job(best, latest.split, latest.seed)
         epoch, (result,) = self._evaluate(activity, slot, [job], may_cause_outage=False)
         alike = (epoch, slot.name) == (latest.epoch, latest.slot)
-        result = self._record(slot, job, Purpose.INCUMBENT, result, epoch, Way.IN_TURN, alike)
+        result = self.recorder.record(slot, job, Purpose.INCUMBENT, result, epoch, Way.IN_TURN, alike)
         if not alike or result.value is None:
             return None
         return MeasuredPair(
@@ -298,20 +290,6 @@ class Evaluator:
         except Outage as outage:
             return Result(Failure(Outcome.CRASHED, f"{outage} every time"))
 
-    def save_outputs(self, activity: Activity, slot: Slot, experiment: int) -> None:
-        """Replace the experiment's saved outputs by those of the candidate that this slot has measured last."""
-        activity.retry(lambda: slot.save_outputs(self.journal.folder.outputs(experiment)))
-
-    def report_examples(
-        self, activity: Activity, experiment: int, after: Sample, before: Sample | None = None
-    ) -> None:
-        """Store which examples an experiment fails, and which ones it mended and broke, if there are examples."""
-        if after.examples:
-            report = report_on(
-                after.examples, before.examples if before else None, self.settings.value.metric.goal
-            )
-            activity.retry(lambda: _write(self.journal.folder.examples(experiment), json.dumps(vars(report))))
-
     def _job(self, version: Version, split: str, seed: int | None = None) -> Job:
         settings, files = self.settings.value, self.pool.value.layout.visible(version.commit)
         seed = new_seed() if seed is None else seed
@@ -357,84 +335,6 @@ class Evaluator:
                 max(result.usd for result in results), (time.monotonic() - began) / len(jobs)
             )
         return epoch, results
-
-    def _record(
-        self,
-        slot: Slot,
-        job: Job,
-        purpose: Purpose,
-        result: Result,
-        epoch: int,
-        way: Way | None = None,
-        completes_pair: bool = False,
-    ) -> Result:
-        """Store a result, and return it in the run's unit, or as a failure if it broke a rule.
-
-        With `completes_pair`, it is linked to the slot's previous measurement.
-        """
-        result = self._convert_unit_and_check_fixed_files(result, purpose)
-        result = with_same_examples(result, self.journal) if job.split == "validation" else result
-        if way is Way.TOGETHER and result.usage and (objection := self.pairing.objection(result.usage)):
-            result = replace(result, value=None, failure=Failure(Outcome.REJECTED, f"`run` {objection}"))
-        latest = self.pairing.latest(slot.name)
-        partner = latest.id if completes_pair and latest and latest.seed == job.seed else None
-        row = self._row(slot, job, purpose, result).changed(pairing=way, partner=partner)
-        self.pairing.take_in(self.ledger.record(row, epoch, result.examples))
-        return result
-
-    def _save_log_and_outputs(self, activity: Activity, version: Version, result: Result) -> None:
-        """Make this evaluation's log, small outputs and numbers those of the version's experiment."""
-        activity.retry(lambda: self.journal.folder.write_log(version.experiment, result.log))
-        if result.withheld_log:
-            withheld = self.journal.folder.withheld_log(version.experiment)
-            activity.retry(lambda: _write(withheld, result.withheld_log))
-        activity.retry(lambda: self.small_outputs.write(version.experiment, result.small_outputs))
-        self.journal.update(version.experiment, numbers=dict(result.numbers))
-
-    def _convert_unit_and_check_fixed_files(self, result: Result, purpose: Purpose) -> Result:
-        """Convert a result to the run's unit, and fail it if it changed a file outside `editable` as it ran.
-
-        Files that the baseline changes are allowed. For the baseline's own result, this stores which they are.
-        """
-        run = self.journal.run
-        if purpose in _OF_NEW_BASE:
-            if result.value is not None:
-                self.journal.update_run(
-                    rewritten=sorted({*run.rewritten, *result.changed_fixed_files}),
-                    prints_cpu=result.prints_cpu,
-                )
-        elif files := [path for path in result.changed_fixed_files if path not in run.rewritten]:
-            reason = f"it changed {', '.join(files[:5])} as it ran, outside `editable`"
-            return replace(result, value=None, failure=Failure(Outcome.REJECTED, reason, final=True))
-        return make_comparable(
-            result, self.settings.value.metric, self.journal, from_known_code=purpose not in _OF_CANDIDATES
-        )
-
-    def _row(self, slot: Slot, job: Job, purpose: Purpose, result: Result) -> MeasurementRow:
-        failure = result.failure
-        return MeasurementRow(
-            run=self.journal.run.name,
-            experiment=job.experiment,
-            tree=job.tree,
-            purpose=purpose,
-            split=job.split,
-            slot=slot.name,
-            seed=job.seed,
-            value=result.value,
-            failure=failure.reason if failure else None,
-            crashed=failure is not None and failure.outcome is Outcome.CRASHED,
-            seconds=result.seconds,
-            numbers=dict(result.numbers),
-            curves=result.curves if purpose in _SAVES_LOG else {},
-            members=dict(result.members),
-            usd=result.usd,
-            usage=asdict(result.usage) if result.usage else {},
-        )
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
 
 
 def _sample(result: Result, job: Job) -> Sample:
