@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,10 @@ def detach(log: Callable[[], Path]) -> Callable[[], None]:
 
     def started() -> None:
         if only_once.acquire(blocking=False):
-            _redirect(os.open(log(), os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o644), 1, 2)
+            path = log()
+            with suppress(OSError):  # the earlier log may be all that tells why that daemon died
+                path.replace(f"{path}.1")
+            _redirect(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o644), 1, 2)
             capped = io.BufferedWriter(_Log(1, "w", closefd=False))
             sys.stdout = sys.stderr = io.TextIOWrapper(capped, "utf-8", "replace", line_buffering=True)
             try:

@@ -74,6 +74,15 @@ def test_a_detached_daemon_is_alone_can_be_paused_and_finishes_its_experiment_on
     assert "No daemon" in lab.ratchet("pause", code=2).stderr
 
 
+def test_a_detached_start_saves_the_log_of_the_one_before(lab):
+    lab.run(0)
+    (lab.root / "runs/daemon.log").write_text("last words")
+    assert lab.start("run", "--experiments", 0, "--detach").wait() == 0
+    wait(lambda: not lock.holder(lab.root / ".git"))
+    assert (lab.root / "runs/daemon.log.1").read_text() == "last words"
+    assert "last words" not in (lab.root / "runs/daemon.log").read_text()
+
+
 def test_a_stop_in_a_pause_does_not_wait_for_a_repair_that_can_get_no_slot(lab):
     lab.share()
     lab.configure(team={"repair": True})
