@@ -51,7 +51,7 @@ def write_ending(status: Status) -> Sheet:
     sheet.field("Promising", promising(status))
     evidence = [(one.words, one.style) for one in status.verified]
     sheet.field("Evidence", *evidence, (status.unverified or "", "bold red"))
-    sheet.field("Outcomes", tally(status.counts) + (f"; {dollars(status.usd)}" if status.usd else ""))
+    sheet.field("Outcomes", tally(status.tally) + (f"; {dollars(status.usd)}" if status.usd else ""))
     steps: list[Cell] = [
         "ratchet status    how the run stands",
         "ratchet report    the whole night on one page",

@@ -183,7 +183,7 @@ def _machine(run: RunRow) -> str:
 
 
 def _totals(store: Store, run: RunRow, status: Status) -> Iterator[tuple[str, str]]:
-    yield "Experiments", tally(status.counts)
+    yield "Experiments", tally(status.tally)
     if run.base is None:
         return
     yield "Running", duration(sum(row.spent_seconds for row in store.allowances(run.name)))

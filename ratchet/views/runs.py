@@ -50,7 +50,8 @@ class Standing:
     best: float | None
     best_experiment: int | None
     best_commit: str | None
-    counts: dict[str, int]
+    counts: dict[str, int]  # by stored outcome, so `kept` counts the branch's commits
+    tally: dict[str, int]  # the same, with `undone` and `undo` taken out of `kept`
     usd: float | None
     started_at: datetime
     updated_at: datetime
@@ -83,7 +84,7 @@ def staircase(store: Store, run: RunRow) -> list[Step]:
 
 def read_standing(store: Store, run: RunRow, steps: list[Step]) -> Standing:
     totals, state = store.totals(run.name), run.state
-    counts = {outcome: total.experiments for outcome, total in totals.items()}
+    counts = {outcome.value: totals[outcome].experiments if outcome in totals else 0 for outcome in _COUNTED}
     costs = [run.background_usd, *(total.usd for total in totals.values())]
     best = steps[-1] if steps else None
     return Standing(
@@ -98,12 +99,20 @@ def read_standing(store: Store, run: RunRow, steps: list[Step]) -> Standing:
         best=best.value if best else None,
         best_experiment=best.id if best else None,
         best_commit=best.commit if best else None,
-        counts={outcome.value: counts.get(outcome, 0) for outcome in _COUNTED},
+        counts=counts,
+        tally=_tally(store, run, counts),
         usd=None if None in costs else sum(filter(None, costs), 0.0),
         started_at=moment(run.started_at),
         updated_at=moment(run.updated_at),
         progress=_progress(store, run, steps),
     )
+
+
+def _tally(store: Store, run: RunRow, counts: dict[str, int]) -> dict[str, int]:
+    undos = store.undos(run.name)
+    targets = store.experiments_with_ids(run.name, [row.undoes for row in undos if row.undoes])
+    undone = sum(row.outcome == Outcome.KEPT for row in targets)  # a part of an old bundle is no keep itself
+    return counts | {"kept": counts["kept"] - undone - len(undos), "undone": undone, "undo": len(undos)}
 
 
 def _progress(store: Store, run: RunRow, steps: list[Step]) -> Progress | None:
@@ -168,7 +177,7 @@ def _row(standing: Standing, current: bool) -> list[Cell]:
         standing.metric,
         number(standing.progress.before if standing.progress else standing.baseline),
         number(standing.progress.after if standing.progress else standing.best),
-        f"{standing.counts['kept']}/{sum(standing.counts.values())}",
+        f"{standing.tally['kept']}/{sum(standing.counts.values())}",
         dollars(standing.usd) if standing.branch else "-",
         f"{standing.started_at:%b %d}",
     ]

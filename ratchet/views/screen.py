@@ -33,7 +33,7 @@ def write_status(status: Status) -> Sheet:
     sheet.field("Evidence", *_evidence(status))
     sheet.field("Seeds", *seed_lines(status.varied_seeds, status.fixed_seeds, 2))
     sheet.field("Weakness", *((weakness, "yellow") for weakness in status.weaknesses))
-    sheet.field("Outcomes", tally(status.counts))
+    sheet.field("Outcomes", tally(status.tally))
     sheet.field("Spent", spent(status) if status.branch else "")
     sheet.field(
         "Guard",

@@ -70,6 +70,13 @@ def test_a_keep_is_shown_against_its_parent_pair_by_pair(root):
         assert row in page and " ".join(row) in shown
 
 
+def test_neither_an_undone_keep_nor_its_undo_is_tallied_as_kept(root):
+    for text in (command(root, "status"), read(root, "")):
+        assert re.search(r"\b1 kept, .*, 1 undone, 1 undo\b", " ".join(text.split()))
+    assert " 1/8 " in command(root, "runs")
+    assert ratchet.connect(root).status().counts["kept"] == 3
+
+
 def test_the_table_says_what_is_on_the_branch_as_the_log_does(root):
     table = rows(read(root, "table?sort=id"))[1:]
     outcomes = [
