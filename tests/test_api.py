@@ -12,7 +12,7 @@ import pytest
 import ratchet
 from ratchet.views.terminal import to_json
 
-MANUAL = (Path(__file__).parent.parent / "docs/python.md").read_text("utf-8")
+MANUAL = (Path(__file__).parent.parent / "docs/scripting.md").read_text("utf-8")
 
 
 @pytest.mark.long

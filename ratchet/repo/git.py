@@ -1,4 +1,8 @@
-"""Reads and writes the user's repository. It writes only objects and refs: no index, work tree or setting."""
+"""Reads and writes the user's repository. It writes only objects and refs: no index, work tree or setting.
+
+It calls git's plumbing, since GitPython's higher layers do not fit. Their objects are not safe between threads,
+they commit through an index, and their command wrapper drops the output's last newline.
+"""
 
 import io
 import math

@@ -10,6 +10,7 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _REFER, _TRUNCATE, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 16
+# Before ABI 2 (Linux 5.19) no file can be renamed into another folder, which breaks some build tools.
 _SINCE_ABI = {1: _REFER - 1, 2: _REFER, 3: _TRUNCATE, 9: _RESOLVE_UNIX}
 _ON_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _RESOLVE_UNIX
 _RIGHTS = {b"deny": 0, b"read": _EXECUTE | _READ_FILE | _READ_DIR, b"write": ~_MAKE_DEVICES}
@@ -46,7 +47,8 @@ def confine(table: dict[bytes, bytes], trees: list[bytes], network: bool) -> Non
 def _grants(table: dict[bytes, int], trees: list[bytes]) -> list[tuple[bytes, int]]:
     """Turns the table into Landlock's rules, which can only allow, and which reach all that is below a path.
 
-    So a folder that contains a stricter rule is not granted whole: each of its entries is.
+    So a folder that contains a stricter rule is not granted whole: each of its entries is. A command
+    cannot add an entry to such a folder, nor replace one by a rename, so `writable` should name a subfolder.
     """
     limits: dict[bytes, int] = {}
     for path, rights in table.items():

@@ -1,4 +1,4 @@
-"""The settings of docs/recipes.md, read from the page and run on a small project of each shape."""
+"""The manual's recipes, read from its pages and run on a small project of each shape."""
 
 import json
 import os
@@ -14,8 +14,9 @@ import pytest
 
 from tests.lab import Lab
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-RECIPES = dict(re.findall(r"(?s)\n## ([^\n]+)\n\n```toml\n(.*?)```", PAGE))
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = "".join((DOCS / name).read_text() for name in ("your-repository.md", "train.md", "prompt.md"))
+RECIPES = dict(re.findall(r"(?s)\n###? ([^\n]+)\n(?:(?!\n##).)*?```toml\n(.*?)```", PAGE))
 
 
 @pytest.fixture
@@ -139,7 +140,7 @@ def test_a_training_script_leaves_its_best_checkpoint(cook):
         "LOSS = 3\nopen('out/model.pt', 'w').write(str(LOSS))\nprint(f'train loss: 1 test loss: {LOSS}')\n"
     )
     files = {".gitignore": ".venv\n", "makemore.py": script}
-    lab = cook("A training script with checkpoints", files, ("makemore.py", "s/= 3/= 2/"))
+    lab = cook("With your own model", files, ("makemore.py", "s/= 3/= 2/"))
     (lab.root / ".venv").symlink_to(sys.prefix)
     assert [row["value"] for row in lab.run(1)] == [3, 2]
     assert Path(lab.status()["outputs"], "out/model.pt").read_text() == "2"
@@ -188,7 +189,7 @@ def test_a_prompt_is_judged_through_an_outage_and_every_call_is_paid_for(cook, m
         "references/answers": "hidden ",
     }
     edits = (("prompt.txt", "s/Answer/Reply/"), ("prompt.txt", "s/Answer/Think step by step/"))
-    lab = cook("A prompt judged by a paid, noisy service", files, *edits)
+    lab = cook("3. Set ratchet up", files, *edits)
     with HTTPServer(("127.0.0.1", 0), Service) as server:
         server.seen = []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -43,7 +43,9 @@ def test_status_json_has_the_promised_fields(finished):
 
 def test_the_manual_lists_the_json_fields(finished):
     manual = (
-        (Path(__file__).parents[2] / "docs" / "review.md").read_text(encoding="utf-8").partition("## JSON")[2]
+        (Path(__file__).parents[2] / "docs" / "scripting.md")
+        .read_text(encoding="utf-8")
+        .partition("## JSON")[2]
     )
     rows = re.findall(r"^\| `(\w+)`(?:, for each)? \| (.*) \|$", manual, re.MULTILINE)
     listed = {command: re.findall(r"`(\w+)`", fields) for command, fields in rows}

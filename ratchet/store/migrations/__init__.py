@@ -1,4 +1,13 @@
-"""Brings a database up to date. Version N is what the first N scripts of this folder make."""
+"""Brings a database up to date. Version N is what the first N scripts of this folder make.
+
+To add a version:
+
+1. Change `store/rows.py`, add the next script, and raise `FORMAT` in `project.py`. End each statement with `;`
+   and a line end. Never edit a released script.
+2. Run `python -m tests.frozen.make_database`, which freezes a small database of the new version.
+3. Run `tests/store/test_store.py`. It compares the migrated tables with the declared ones, and opens the frozen
+   database of every version.
+"""
 
 import sqlite3
 from pathlib import Path
