@@ -46,6 +46,7 @@ def test_the_manual_lists_the_json_fields(finished):
         (Path(__file__).parents[2] / "docs" / "scripting.md")
         .read_text(encoding="utf-8")
         .partition("## JSON")[2]
+        .partition("\n#")[0]
     )
     rows = re.findall(r"^\| `(\w+)`(?:, for each)? \| (.*) \|$", manual, re.MULTILINE)
     listed = {command: re.findall(r"`(\w+)`", fields) for command, fields in rows}
