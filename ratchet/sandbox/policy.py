@@ -16,7 +16,10 @@ _KEYS_IN_HOME = """
     .cargo/credentials.toml .gem/credentials .terraform.d/credentials.tfrc.json .huggingface/token
     .local/share/keyrings .local/share/uv/credentials .ray .anthropic .claude .codex .gemini
 """
-_KEYS_IN_CONFIG = "anthropic claude gh hub glab-cli gcloud github-copilot git/credentials rclone kaggle op"
+# The manual's systemd unit reads its keys from ratchet.env.
+_KEYS_IN_CONFIG = """
+    anthropic claude gh hub glab-cli gcloud github-copilot git/credentials rclone kaggle op ratchet.env
+"""
 _KEY_VARIABLES = """
     ANTHROPIC_CONFIG_DIR CLAUDE_CONFIG_DIR CODEX_HOME GH_CONFIG_DIR CLOUDSDK_CONFIG DOCKER_CONFIG KUBECONFIG
     GNUPGHOME NETRC AWS_SHARED_CREDENTIALS_FILE GOOGLE_APPLICATION_CREDENTIALS HF_TOKEN_PATH RAY_AUTH_TOKEN_PATH

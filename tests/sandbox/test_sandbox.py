@@ -135,6 +135,7 @@ def test_keys_are_denied_unless_granted(workspace):
         ".ssh/id",
         ".netrc",
         ".config/gh/hosts.yml",
+        ".config/ratchet.env",
         ".cache/huggingface/token",
         ".claude/a",
         ".claude.json",
