@@ -27,7 +27,7 @@ _CRITERION = re.compile(
 )
 _THROUGHPUT = re.compile(rf"thrpt: +\[{_AMOUNT} +({_AMOUNT}) +{_AMOUNT}\]")
 _HYPERFINE = re.compile(
-    r"^Benchmark #?\d+: (.+)\n( +Time \(.*(?:\n +Range \(.*)?)(\s+Warning: Ignoring non-zero exit)?",
+    r"^Benchmark #?\d+: (.+)\n( +Time \(.*(?:\n +Range \(.*)?)((?:\s+Warning: .*)*)",
     re.MULTILINE,
 )
 _HYPERFINE_VALUES = {
@@ -111,7 +111,7 @@ def _hyperfine(text: str) -> Iterator[Field]:
     for found in _HYPERFINE.finditer(text):
         for names, before in _HYPERFINE_VALUES.items():
             if value := re.search(rf"{before}({_NUMBER} \w+)", found[2]):
-                shown = FAILED if found[3] else value[1]
+                shown = FAILED if "Ignoring non-zero exit" in found[3] else value[1]
                 yield _field(found, ((found[1],), names), shown, "hyperfine", main=names[0] == "mean")
 
 

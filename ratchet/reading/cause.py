@@ -10,11 +10,15 @@ _ERROR = re.compile(
     r"|^panic: |\bpanicked at\b"
 )
 _NOT_A_NUMBER = re.compile(r"(?i)\berror: +(?:nan|inf)\b")
-_VERDICT = re.compile(r"(?i)\bfail(?:s|ed|ures?)?\b|\berrors?\b")
+_VERDICT = re.compile(r"(?i)(?<!\b0 )(?<!\bno )\b(?:fail(?:s|ed|ures?)?|errors?)\b")
+_PASSED_ON = re.compile(
+    r"\W*(?:g?make(?:\[\d+\])?|ninja|npm|srun|wandb)\b"
+)  # they only repeat that it failed
 
 
 def cause(output: str) -> str:
     """Return the last line if it tells of a failure, or else the last that names an error, or else the last."""
     lines = tail(output, len(output), len(output)).split("\n")
-    errors = (line for line in reversed(lines) if _ERROR.search(line) and not _NOT_A_NUMBER.search(line))
-    return lines[-1] if _VERDICT.search(lines[-1]) else next(errors, lines[-1])
+    own = [line for line in lines if not _PASSED_ON.match(line)] or lines
+    errors = (line for line in reversed(own) if _ERROR.search(line) and not _NOT_A_NUMBER.search(line))
+    return own[-1] if _VERDICT.search(own[-1]) else next(errors, lines[-1])

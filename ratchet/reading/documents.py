@@ -9,7 +9,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ratchet.reading.fields import COUNTS, FAILED, LAST, PROGRESS, Field, Step, entry_steps
+from ratchet.config import names_time
+from ratchet.reading.fields import COUNTS, FAILED, FAILURE, LAST, PROGRESS, Field, Step, entry_steps
 from ratchet.reading.printed import is_value
 
 SKIPPED = "-0e-0"  # stands for a long run of numbers that was taken out of a list
@@ -102,10 +103,11 @@ def _label(entry: Mapping[str, Any], keys: Sequence[str]) -> str | None:
 
 def _leaves(value: Any, path: tuple[Step, ...], unit: str, summary: bool) -> Iterator[Leaf]:
     if isinstance(value, dict):
-        failed = _has_failed(value)
+        failed, says_so = _has_failed(value), bool(path) and _tells_of_failure(value)
         for key, inner in value.items():
             inner_unit = _unit_of(key, value, unit)
-            yield from _leaves(FAILED if failed else inner, (*path, (key,)), inner_unit, summary)
+            void = failed or (says_so and (names_time(key) or names_time(inner_unit)))
+            yield from _leaves(FAILED if void else inner, (*path, (key,)), inner_unit, summary)
     elif isinstance(value, list):
         if all(isinstance(each, dict | list) for each in value) or (
             len(value) <= _LONGEST_LIST and SKIPPED not in value
@@ -129,6 +131,16 @@ def _has_failed(entry: Any) -> bool:
         entry.get("error_occurred") is True
         or entry.get("skipped") is True
         or (isinstance(codes, list) and any(code not in ("0", SKIPPED) for code in codes))
+    )
+
+
+def _tells_of_failure(entry: Mapping[str, Any]) -> bool:
+    """Says whether an entry has a status such as `failed`, a `success` that is false, or an error message."""
+    error = entry.get("error")
+    return (
+        any(FAILURE.fullmatch(str(entry.get(key))) for key in ("status", "outcome", "result", "state"))
+        or any(str(entry.get(key)).lower() == "false" for key in ("success", "ok", "passed"))
+        or (isinstance(error, str) and error not in ("", "False") and not is_value(error))
     )
 
 

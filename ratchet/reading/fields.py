@@ -16,6 +16,10 @@ PROGRESS = re.compile(r"(?i)(?:\w*[_/])?(?:step|epoch|iter|iteration|round|gener
 # These count something, so they do not take a unit that is stated for a whole table or object.
 COUNTS = re.compile(r"(?i)rounds|runs|iterations|samples|calls|count|threads|outliers|relative|ratio|n|id")
 FAILED = "failed"  # stands for each value of an entry that its tool reports as failed or skipped
+# A word that says so of an entry whose numbers are there all the same. Its times mean nothing, but a score of 0 may.
+FAILURE = re.compile(
+    r"skip(?:ped)?|fail(?:ed|ure)?|error|time[d ]*out|crashed|killed|aborted|oom", re.IGNORECASE
+)
 _SUMMARIES = ("_mean", "_median", "_stddev", "_cv")
 
 

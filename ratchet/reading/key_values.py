@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -18,12 +19,14 @@ _WORDS_BEFORE = re.compile(
     rf"(?:\d ?(?:{KNOWN_UNIT}|\w*/\w+) |(?<![\w/.-])(?![A-Z]{{2,}} )(?=[^\W\d_]))((?:[^\W\d_]++ )*)\Z"
 )
 # A line that says whose value it gives, as `parse mean: 2` does. A log's level or a moment of training is nobody.
+_LEVEL = r"\W?(?i:info|debug|warn(?:ing)?|error|trace|notice|metric)\b\W{0,2}+"
+_WORD = r"[^\W\d][\w./@-]{0,79}+"
 _LABELLED = re.compile(
-    r"(?m)^[ \t]*+(?!\W?(?i:info|debug|warn(?:ing)?|error|trace|notice|metric)\b"
-    r"|\W?(?i:step|epoch|ep|iter|iteration|it|round|generation|episode|batch)[\W_]?\d)"
-    r"(?P<name>\[?[^\W\d][\w./\[\]-]{0,79}+:?(?: [^\W\d_]++)?? ++(?P<word>[^\W\d][\w./@-]{0,79}+))"
-    rf"[ \t]{{0,80}}+[:=][ \t]{{0,80}}(?={VALUE})"
+    rf"(?m)^[ \t]*+(?:{_LEVEL} *+)?+(?!\W?(?i:step|epoch|ep|iter|iteration|it|round|generation|episode|batch)[\W_]?\d)"
+    r"(?P<label>(?i:size|length|threads) \d++|\[?[^\W\d](?:[\w./\[\]-]|::){0,79}+:?(?: [^\W\d_]++){0,2}?"
+    rf"(?: \([^()\n]{{0,40}}\):?| -)?) ++(?P<pairs>{_WORD}[ \t]{{0,80}}+[:=][ \t]{{0,80}}(?={VALUE}).{{0,2000}})"
 )
+_PAIR_IN_LINE = re.compile(rf"(?<![\w./@-])(?P<word>{_WORD})[ \t]{{0,80}}+[:=][ \t]{{0,80}}(?={VALUE})")
 _LONGEST_NAME = 3  # in words; more make a sentence
 _PROGRESS_BAR = re.compile(r"it/s|s/it|%\||\bETA\b|━━|\[=*>?\.*\]")
 
@@ -79,9 +82,22 @@ def all_pairs(text: str, start: int = 0) -> Iterator[tuple[str, KeyValue]]:
 
 
 def labelled_pairs(text: str) -> dict[str, dict[str, int]]:
-    """Gives, for a word such as `mean`, the lines' names that end in it, each with where its last value begins."""
+    """Gives, for a word such as `mean`, names such as `parse mean`, each with where its last value begins.
+
+    A sentence may end in such a word too. So beyond a line's first value after a short label, only lines of one
+    shape count.
+    """
+    lines = [
+        (match["label"], list(_PAIR_IN_LINE.finditer(text, *match.span("pairs"))))
+        for match in _LABELLED.finditer(text)
+        if not KeyValue.within(text, match.start("pairs"), "").in_progress_bar
+    ]
+    shapes = [(label.count(" "), *(pair["word"] for pair in pairs)) for label, pairs in lines]
+    labels = Counter(
+        shape for _, shape in {(label, shape) for (label, _), shape in zip(lines, shapes, strict=True)}
+    )
     found: dict[str, dict[str, int]] = {}
-    for match in _LABELLED.finditer(text):
-        if not KeyValue.within(text, match.end(), "").in_progress_bar:
-            found.setdefault(match["word"], {})[match["name"]] = match.end()
+    for (label, pairs), shape in zip(lines, shapes, strict=True):
+        for pair in pairs if labels[shape] > 1 else pairs[: label.count(" ") < 2]:
+            found.setdefault(pair["word"], {})[f"{label} {pair['word']}"] = pair.end()
     return found

@@ -76,6 +76,12 @@ class Passage:
     def labelled(self) -> dict[str, dict[str, int]]:
         return labelled_pairs(self.text)
 
+    def _labelled_pairs(self, name: str) -> dict[str, KeyValue]:
+        """Gives the values that labelled lines have for the last word of a name that has several."""
+        label, _, word = name.rpartition(" ")
+        places = self.labelled.get(word, {}) if label else {}
+        return {each: KeyValue.within(self.text, at, self.text[at : at + 160]) for each, at in places.items()}
+
     def _read_pair(self, name: str, pair: KeyValue) -> Reading:
         """Reads a name's last value, unless that is one of several, as in `a mean: 1` and `b mean: 2`."""
         names = self.labelled.get(name, {})
@@ -86,7 +92,7 @@ class Passage:
 
     def read(self, name: str, pair: KeyValue | None) -> Reading | None:
         """Reads a name whose last `name: value` is `pair`. Returns None if the passage does not have it."""
-        matches = self.fields.matching(name)
+        matches, pair = self.fields.matching(name), pair or self._labelled_pairs(name).get(name)
         if not matches or (pair and pair.at >= matches[-1].field.span[1]):
             return self._read_pair(name, pair) if pair else None
         choices = _choices(matches)
@@ -122,11 +128,11 @@ class Passage:
         readings = {member: field.read() for member, field in members.items()}
         if not readings:
             fits = re.compile(".*".join(map(re.escape, name.split("*")))).fullmatch
-            labelled = {
-                each: KeyValue.within(self.text, at, self.text[at : at + 160])
-                for each, at in self.labelled.get(name.rpartition(" ")[2], {}).items()
-            }
-            readings = {each: pair.read(each) for each, pair in (self.pairs | labelled).items() if fits(each)}
+            pairs = self.pairs | self._labelled_pairs(name)
+            by_place = {
+                pair.at: each for each, pair in pairs.items() if fits(each)
+            }  # one name for each value
+            readings = {each: pairs[each].read(each) for each in by_place.values()}
         return combine(readings, how) if readings else None
 
     def read_captured(self, name: str, pair: KeyValue) -> Reading:

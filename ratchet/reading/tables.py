@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ratchet.reading.fields import COUNTS, FAILED, LAST, PROGRESS, Field, Step, entry_steps
+from ratchet.config import names_time
+from ratchet.reading.fields import COUNTS, FAILED, FAILURE, LAST, PROGRESS, Field, Step, entry_steps
 from ratchet.reading.printed import is_value
 from ratchet.reading.units import KNOWN_UNIT
 from ratchet.text import one_line
@@ -20,7 +21,7 @@ _STATED_UNIT = re.compile(r"(.*?) ?(?:[(\[](?:\w+ in |in )?([^\s()\[\]]{1,16})[)
 _TITLE_UNIT = re.compile(rf"\bin ({_UNIT}(?![\w/])|[^\W\d]+s(?=[)\]]))")
 _UNIT_COLUMNS = ("unit", "units", "time_unit")
 _LONGEST_LINE = 2000
-_NO_RESULT = re.compile(r"(?i)(?:skip(?:ped)?|fail(?:ed|ure)?|error|time[d ]*out|crashed|n/a)\b|-$")
+_NO_RESULT = re.compile(rf"(?:{FAILURE.pattern}|n/a)\b|-$", re.IGNORECASE)
 _GOOGLE_HEADER = re.compile(r"Benchmark +Time +CPU +Iterations\b")
 _GOOGLE_ROW = re.compile(
     r"(\S.*?) ++(?:(\S+ (?:[num]?s|%)) +(\S+ (?:[num]?s|%)) +(\d+)(.*)|(?:SKIPPED|ERROR OCCURRED): .*)"
@@ -153,8 +154,11 @@ def _in_columns(text: str) -> list[str]:
 def _rows(
     lines: Sequence[_Line], index: int, split: Splitter, width: int, *, bordered: bool
 ) -> tuple[list[tuple[_Line, list[str]]], int]:
-    """Reads rows until a line is no row or is the header of another table, and returns them with their end."""
-    rows = []
+    """Reads rows until a line is no row or is the header of another table, and returns them with their end.
+
+    What the program prints between two rows is passed over.
+    """
+    rows: list[tuple[_Line, list[str]]] = []
     while index < len(lines) and len(text := lines[index].text) < _LONGEST_LINE:
         between_rows = split not in (_between_bars, _in_columns) and not text.strip(" \t,;")
         if not _is_rule(text) and not between_rows:
@@ -163,13 +167,27 @@ def _rows(
             after_border = index > 1 and _is_rule(lines[index - 1].text) and _is_rule(lines[index - 2].text)
             if not bordered and not ruled and _lacks_its_result(cells, split, width):
                 cells = [cells[0], *[FAILED] * (width - 1)]
-            if len([cell for n, cell in enumerate(cells) if not n or not _is_counter(cell)]) != width:
+            fits = len([cell for n, cell in enumerate(cells) if not n or not _is_counter(cell)]) == width
+            if fits and (any(map(is_value, cells)) or (bordered and not (ruled and after_border))):
+                rows.append((lines[index], cells))
+            elif rows and (resumed := _next_row(lines, index, split, rows[-1][1])):
+                index = resumed - 1
+            else:
                 break
-            if not any(map(is_value, cells)) and (not bordered or (ruled and after_border)):
-                break
-            rows.append((lines[index], cells))
         index += 1
     return rows, index
+
+
+def _next_row(lines: Sequence[_Line], index: int, split: Splitter, like: list[str]) -> int | None:
+    """Looks past lines of plain text for a row that has its numbers where this one has them."""
+    for at in range(index, len(lines)):
+        text = lines[at].text[:_LONGEST_LINE].strip()
+        if not text or _is_rule(text):
+            return None
+        if "  " in text if split is _in_columns else len(split(text)) > 1:
+            alike = list(map(_is_number, split(text))) == list(map(_is_number, like))
+            return at if alike and at > index else None
+    return None
 
 
 def _lacks_its_result(cells: list[str], split: Splitter, width: int) -> bool:
@@ -228,6 +246,7 @@ def _fields(table: _Table) -> Iterator[Field]:
             if unlabelled
             else (tuple(dict.fromkeys((*label[:2], *row))),)
         )
+        has_failed = any(map(FAILURE.fullmatch, cells[1:]))
         stated = {heading.lower(): cell for heading, cell in zip(header, cells, strict=False)}
         named = [(*columns[n], cells[n]) for n in shown if cells[n] or not history]
         named += [((key,), "", value) for key, _, value in (c.partition("=") for c in cells[width:])]
@@ -238,6 +257,8 @@ def _fields(table: _Table) -> Iterator[Field]:
             at = max(at, line.text.find(cell, at))
             shared = label_unit or _row_unit(column[0], stated) or (title[1] if title else "")
             unit = unit or ("ops/s" if column[0] == "OPS" else "" if COUNTS.fullmatch(column[0]) else shared)
+            if has_failed and (names_time(column[0]) or names_time(unit)):
+                cell = FAILED
             path = start if not table.header and width == 2 else (*start, column)
             by_row = len(path) == 2 and not history
             yield Field(path, cell, group, span, unit, quoted, by_row, summary, table.weak, line.start + at)

@@ -13,6 +13,14 @@ NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB
     [
         (f"step 1\n{NO_MEMORY}\n{CLEAN_UP}", NO_MEMORY),
         (f"CUDA out of memory\n{CLEAN_UP}", "CUDA out of memory"),
+        *(
+            (f"{NO_MEMORY}\n{CLEAN_UP}{last}\n", NO_MEMORY)
+            for last in (
+                "make: *** [Makefile:2: run] Error 1",
+                "done, 0 errors",
+                "wandb: Waiting... (failed 1).",
+            )
+        ),
         ("KeyError: 1\nDuring handling\nValueError: bad\nclosing\n", "ValueError: bad"),
         ("a.c:3:1: error: expected ';'\n    3 | }\n      | ^\n", "a.c:3:1: error: expected ';'"),
         ("E  AssertionError: no\n1 failed in 0.1s\n", "1 failed in 0.1s"),

@@ -44,6 +44,20 @@ def read(output, name):
         ("go-skipped.txt", "*.ns/op", "BenchmarkBad"),
         ("goos: linux\nBenchmarkA-2 \t 5\t 1 ns/op\nBenchmarkB-2 \tpanic\n", "*.ns/op", "BenchmarkB"),
         ("hyperfine-failed.txt", "*.mean", "bad"),
+        ("hyperfine-failed-at-once.txt", "*.mean", "bad"),
+        (
+            '[{"name": "a", "ms": 5, "status": "ok"}, {"name": "b", "ms": 0, "status": "failed"}]\n',
+            "*.ms",
+            "b",
+        ),
+        ('[{"name": "a", "ms": 5, "error": null}, {"name": "b", "ms": 0, "error": "boom"}]\n', "*.ms", "b"),
+        (
+            "[{'name': 'a', 'ms': 5, 'success': True}, {'name': 'b', 'ms': 0, 'success': False}]\n",
+            "*.ms",
+            "b",
+        ),
+        ("| name | ms | status |\n|---|---|---|\n| a | 5 | ok |\n| b | 0.1 | FAILED |\n", "*.ms", "b"),
+        ("name   ms   runs\n------\na   1   3\nb   OOM\nc   2   3\n", "*.ms", "b"),
         ("hyperfine-failed.json", "results.*.mean", "bad"),
         ("catch2-failed.txt", "*.mean", "fib 20"),
         ("# Benchmark: demo.Codec.parse\nIteration   1: <failure>\n" + JMH, "*.Score", "Codec.parse"),
@@ -78,8 +92,20 @@ def test_a_member_that_failed_is_refused_by_name(output, name, member):
             {"Codec.encode/10": 12, "Codec.encode/1000": 1900.25},
         ),
         ("t_1 mean: 1 ms\nb mean: 2 ms\n", "* mean", {"t_1 mean": 1, "b mean": 2}),
+        (
+            "name   ms   runs\n------\na   1   3\nloading b\nwarning: slow\nb   9   3\n",
+            "*.ms",
+            {"a": 1, "b": 9},
+        ),
+        ("| name | ms |\n|---|---|\n| a | 1 |\nloading b\n| b | 9 |\n", "*.ms", {"a": 1, "b": 9}),
+        ("name,ms\na,1\nloading b\nb,9\ndone\n", "*.ms", {"a": 1, "b": 9}),
+        (
+            '[{"name": "a", "score": 1}, {"name": "b", "score": 0, "status": "failed"}]\n',
+            "*.score",
+            {"a": 1, "b": 0},
+        ),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_every_member_is_read(output, name, members):
     assert read(output, name).members == members
@@ -126,7 +152,12 @@ def test_no_count_of_catch2_is_offered():
 
 
 @pytest.mark.parametrize(
-    "labels", [("a", "b"), ("t_1", "t_2"), ("[a]", "[b]"), ("a:", "b:"), ("big one", "small one")]
+    "labels",
+    [
+        *(("a", "b"), ("t_1", "t_2"), ("[a]", "[b]"), ("a:", "b:"), ("big one", "small one")),
+        *(("a: min=0", "b: min=7"), ("a  min: 0 ", "b  min: 7 "), ("a (n=9)", "b (n=9)"), ("a -", "b -")),
+        *(("j::a", "j::b"), ("INFO a", "INFO b"), ("size 10", "size 99"), ("a big file", "a small file")),
+    ],
 )
 def test_a_word_that_several_lines_give_to_different_things_is_refused(labels):
     output = "".join(f"{label} mean: {n}\n" for n, label in enumerate(labels, 1))
@@ -145,6 +176,9 @@ def test_a_word_that_several_lines_give_to_different_things_is_refused(labels):
         "epoch1 mean: 1\nepoch2 mean: 2\n",
         "step 1 mean: 1\nstep 2 mean: 2\n",
         "DEBUG mean: 1\n[INFO] mean: 2\n",
+        "warm min: 0 mean: 1\ndone seconds: 3 mean: 2\n",
+        "saved the model mean: 1\nb mean: 2\n",
+        "INFO step 1 mean: 1\nINFO step 2 mean: 2\n",
     ],
 )
 def test_the_last_value_of_one_thing_counts(output):
