@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ratchet import changes
-from ratchet.experiment.pieces import Piece, held
+from ratchet.experiment.pieces import Piece, effect, held
 from ratchet.experiment.results import Draft
 from ratchet.records import Change, Edit, File, Proposal, Route
 from ratchet.repo.git import Repository
@@ -31,7 +31,10 @@ class Submissions:
         keeps = self.store.keeps(self.journal.run)
         change: Change = ()
         objection = submission.objection
-        if submission.commit and (submission.retries or submission.undoes):
+        standing = {keep.id for keep in keeps} - {keep.undoes for keep in keeps}
+        if submission.retries in standing:
+            pass  # the best has it, wherever later keeps have moved its lines
+        elif submission.commit and (submission.retries or submission.undoes):
             try:
                 change = carried(self.repository, submission, best)
             except changes.Conflict as conflict:
@@ -60,7 +63,7 @@ class Submissions:
         parent = self.repository.load(self.repository.text("rev-parse", f"{commit}^"))
         pieces = [Piece(keep, self.repository.change(keep.commit or "")) for keep in keeps]
         committed = held(self.repository, parent, self.journal.run, pieces)
-        kept = [edit for piece in pieces if piece.row.id not in committed for edit in piece.change]
+        kept = _maybe_held([piece for piece in pieces if piece.row.id not in committed])
         tree, edits = changes.Tree(best.commit.files, self.repository.read), []
         for edit in self.repository.change(commit):
             start = _starting_point(edit, [one for one in kept if one.path == edit.path])
@@ -113,6 +116,23 @@ def conflict_with(
 def _stored_change(repository: Repository, submission: SubmissionRow) -> Change:
     change = repository.change(submission.commit or "")
     return changes.reverse(change) if submission.undoes else change
+
+
+def _maybe_held(keeps: Sequence[Piece]) -> list[Edit]:
+    """Return the edits that a checkout may hold as they are. One that the person has overwritten is new again."""
+    own = [
+        keep for keep in keeps if keep.row.route == Route.PERSON and not (keep.row.retries or keep.row.undoes)
+    ]
+
+    def overwritten(edit: Edit, keep: Piece) -> bool:
+        later = (one for other in own[own.index(keep) + 1 :] for one in other.change if one.path == edit.path)
+        return any(_fits_back(edit, one.before) and not _fits_back(edit, one.after) for one in later)
+
+    return [edit for keep in keeps for edit in keep.change if not (keep in own and overwritten(edit, keep))]
+
+
+def _fits_back(edit: Edit, file: File | None) -> bool:
+    return effect(changes.reverse((edit,)), lambda _: file) is not None
 
 
 def _starting_point(edit: Edit, kept: Sequence[Edit]) -> File | None:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from ratchet import changes
 from ratchet.config import Settings
 from ratchet.evaluation import outputs
 from ratchet.evaluation.outputs import PRODUCT
+from ratchet.experiment.pieces import Piece, effect, held
 from ratchet.project import SKILLS, Project
+from ratchet.records import File
 from ratchet.repo.files import below
 from ratchet.repo.git import Repository
 from ratchet.repo.scope import Scope, inside
@@ -49,15 +52,22 @@ def not_in_run(
     keeps: Sequence[ExperimentRow],
     commit: str,
 ) -> Iterator[str]:
-    """Yield a warning if a commit changes files since the run's base that no keep has touched."""
-
-    def differing(before: str | None, after: str | None) -> set[str]:
-        return set(repository.names("diff-tree", "-r", "-z", "--name-only", before or "", after or ""))
-
-    own = _read_in_place(project, settings)
-    paths = {path for path in differing(run.base, commit) if not below(path, own)}
-    for keep in keeps if paths else ():
-        paths -= differing(keep.parent, keep.commit)
+    """Yield a warning if a commit changes files since the run's base in ways that no keep has."""
+    own, base, head = (
+        _read_in_place(project, settings),
+        repository.load(run.base or ""),
+        repository.load(commit),
+    )
+    changed = repository.names("diff-tree", "-r", "-z", "--name-only", base.sha, commit)
+    paths = {path for path in changed if not below(path, own)}
+    pieces = [Piece(keep, repository.change(keep.commit or "")) for keep in keeps if paths]
+    had, read = held(repository, head, run, pieces), changes.Tree(head.files, repository.read).read
+    with_keeps: dict[str, File | None] = {}
+    for piece in pieces:
+        for edit in piece.change if piece.row.id in had or effect(piece.change, read) == () else ():
+            before = with_keeps.get(edit.path, repository.read(base.files.get(edit.path)))
+            with_keeps[edit.path] = changes.overrule(edit, before)
+    paths -= {path for path, file in with_keeps.items() if file == read(path)}
     if paths:
         yield (
             f"Your commits since the run began change {some(sorted(paths))}, which it does not have. "

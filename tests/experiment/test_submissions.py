@@ -110,3 +110,30 @@ def test_a_branch_that_is_checked_out_is_said_to_be_behind_and_catches_up(lab):
     lab.git("switch", "-q", "-")
     assert "checked out" not in lab.ratchet("status").stdout
     assert lab.git("rev-parse", branch) == lab.log()[2]["commit"]
+
+
+@pytest.mark.long
+def test_going_back_to_ones_own_earlier_value_is_measured(lab):
+    for edit in (model(A=90), model(A=80), model(A=90, B=-1)):
+        lab.write(edit)
+        found = lab.json("try")
+    assert (found["outcome"], found["value"]) == ("discarded", 89)
+
+
+@pytest.mark.long
+def test_a_commit_that_takes_a_merged_keep_back_is_said_to_be_left_out(lab):
+    lab.script("put A 90", "put A 80")
+    lab.run(2)
+    lab.git("merge", "-q", "--ff-only", lab.status()["branch"])
+    lab.commit(model(A=90))
+    lab.write(model(A=90, B=-1))
+    assert f"Your commits since the run began change {MODEL}" in lab.ratchet("try").stderr
+
+
+@pytest.mark.long
+def test_a_keep_whose_line_has_moved_is_not_added_again(lab):
+    for text in ("A=100\nA=$((A-5))\nB=0\nC=0\nD=0\n", "A=100\nB=-1\nC=0\nD=0\nA=$((A-5))\n"):
+        lab.write({MODEL: text})
+        assert lab.json("try")["outcome"] == "kept"
+        lab.commit({})
+    assert "is empty" in lab.json("retry", 1)["reason"]
