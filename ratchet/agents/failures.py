@@ -16,11 +16,13 @@ CANNOT_START = (126, 127)
 
 # The CLIs' own notices. These count even after exit code 0, when they begin a one-line answer.
 _LIMIT_NOTICE = (
-    r"you.ve (hit|reached) your [\w -]{0,20}limit|(claude (ai )?usage|5-hour|weekly|session) limit reached"
+    r"you(.ve| have) (hit|reached) your [\w -]{0,20}limit"
+    r"|(claude (ai )?usage|5-hour|weekly|session) limit reached"
 )
-# What any command may say in a few lines, in place of doing its work.
+# What any command may say in a few lines, in place of doing its work. Its name or the time may come first.
 _PLAIN_NOTICE = re.compile(
-    rf"\W*(error\W+)?({_LIMIT_NOTICE}|(your |api )?(usage|rate|daily|hourly|monthly)[ -]limit (is |has been )?"
+    rf"\W*(\S+[:\]] +){{0,3}}(error\W+)?({_LIMIT_NOTICE}"
+    r"|(your |api )?(usage|rate|daily|hourly|monthly)[ -]limit (is |has been )?"
     r"(reached|exceeded)|too many requests|quota exceeded)",
     re.IGNORECASE,
 )
@@ -86,11 +88,15 @@ def recognise(exit: Exit, report: Report) -> Outage | Refusal | None:
 
 def limit_notice(exit: Exit, report: Report) -> Outage | None:
     """Return the outage that a command tells of although it exits with 0. The caller checks that it did no work."""
-    lines = [line for line in (report.text or exit.stderr).splitlines() if line.strip()]
-    is_answer = any("hypothesis:" in line.lower() or line.lstrip().startswith("{") for line in lines)
-    if is_answer or len(lines) > _NOTICE_LINES or not any(map(_PLAIN_NOTICE.match, lines)):
-        return None
-    return None if _NO_CREDIT.search(said := " ".join(lines)) else _outage(said, report)
+    streams = [[line for line in text.splitlines() if line.strip()] for text in (report.text, exit.stderr)]
+    if any(
+        "hypothesis:" in line.lower() or line.lstrip().startswith("{") for line in streams[0] + streams[1]
+    ):
+        return None  # it is an answer
+    for lines in streams:
+        if len(lines) <= _NOTICE_LINES and any(map(_PLAIN_NOTICE.match, lines)):
+            return None if _NO_CREDIT.search(said := " ".join(lines)) else _outage(said, report)
+    return None
 
 
 def last_words(exit: Exit, report: Report) -> str:

@@ -412,3 +412,18 @@ def test_a_limit_that_your_own_command_tells_of_with_exit_code_0_is_waited_out(w
     notice = prints(f"Usage limit reached. Your limit resets at {hour}.", to=to)
     assert work(notice, f"echo new > play/new.py; {notice}").ended == "done"
     assert [outage.retry_after > 3600 for outage in context.outages] == [True]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo mytool 1.2; " + prints("Usage limit reached.", to=2),
+        prints("mytool: Usage limit reached."),
+        prints("[12:00:01] Usage limit reached."),
+        prints("You have reached your usage limit."),
+    ],
+    ids=range(4),
+)
+def test_a_limit_is_found_beside_a_banner_a_name_or_a_time(work, context, script):
+    assert work(script, "echo new > play/new.py").ended == "done"
+    assert len(context.outages) == 1

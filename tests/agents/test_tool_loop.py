@@ -456,6 +456,16 @@ def test_a_stream_that_breaks_in_thought_is_charged_for_its_time(work, context, 
     assert [call.output_tokens for call in context.calls] == [4000, 20]
 
 
+@only(ChatServer)
+def test_a_stream_that_ends_before_its_first_chunk_is_charged_too(work, server, context, monkeypatch):
+    whole = server.stream
+    monkeypatch.setattr(
+        server, "stream", lambda it, model: ": thinking\n\n" if it.fault else whole(it, model)
+    )
+    work([m.ends_early(), "ok"], agent={"price": PRICE})
+    assert [call.usd > 0 for call in context.calls] == [True, True]
+
+
 @only(ModelServer)
 def test_a_model_that_thinks_only_when_asked_is_asked(work, server):
     names = ("claude-opus-4-8", "claude-sonnet-4-6", "claude-opus-5-5", "claude-sonnet-5")

@@ -49,8 +49,8 @@ class Chat:
             ) as stream,
         ):
             errors.require_stream(stream.response, "Chat Completions")
+            self._received = _Received()  # a model may think, at a price, long before the first chunk
             async for chunk in stream:
-                self._received = self._received or _Received()
                 self._received.add(chunk.to_dict(warnings=False))
 
     def answer(self) -> Answer | None:
