@@ -191,7 +191,7 @@ class Evaluation:
             process = Process(command, env, _COMPILE_SECONDS, lambda _: None, writable=(slot.out,))
             return slot.candidate.run(process, self._cancel).code == 0
 
-        if not self._metric.looks_like_time:
+        if not self._job.settings.is_timed:
             return files
         return slot.bytecode.added_to(files, self._steps.run, slot.candidate, slot.out, shell)
 

@@ -61,7 +61,7 @@ def only_passed(cell: str) -> bool:
 
 def names_baseline(description: str) -> bool:
     """Check whether the text calls its row a baseline. `baseline + warmup` is an experiment."""
-    words = r"(new |re-?)baseline\b.*|baseline( run| again)?( ?\(.*| (after|on|for) .*)?"
+    words = r"(new |re-?|re-?run (the )?)baseline\b.*|baseline\b(?!\W*(\+|(with|plus|minus|but|and)\b)).*"
     return bool(re.fullmatch(words, _folded(description)))
 
 

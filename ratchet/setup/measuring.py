@@ -9,8 +9,11 @@ from ratchet.setup.folder import Folder
 _BY_NAME = re.compile(
     r"(?i)(^|[/_.-])(bench(es|marks?)?|perf|tests?|specs?|testdata|fixtures?|workloads?)($|[/_.-])|(^|/)bench\w*\."
 )
-_DATA = re.compile(r"(?i)\.(txt|[ct]sv|jsonl?|xml|html|log|dat|in|bin|np[yz]|parquet|gz|png|jpg|liquid)$")
+_DATA = re.compile(
+    r"(?i)\.(txt|[ct]sv|jsonl?|xml|html|log|dat|in|bin|np[yz]|parquet|gz|png|jpg|liquid|sql|md)$"
+)
 _INPUT = re.compile(r"(?i)(^|[/_.-])(inputs?|data|samples?|corpus|expected)($|[/_.-])")
+_ALWAYS_INPUT = re.compile(r"(?i)(^|/)(inputs?|cases|queries|corpus)\.\w+$")  # in any language
 _SETTINGS = re.compile(r"(?i)prompt|conf|param|setting|CMakeLists|package|requirements")
 _CLOCK = re.compile(
     r"perf_counter|timeit|\btime\.(time|Now|monotonic)|(Date|performance|Instant|Time)(\.|::)now|hrtime|clock"
@@ -33,7 +36,13 @@ def find(folder: Folder, run: str, editable: Sequence[str]) -> list[str]:
     words = "\n".join([run, *map(root.text, sorted({*started, *found})[:200])])
     for path in editable:
         name = path.removeprefix(folder.prefix)
-        is_read = _INPUT.search(name) or PurePosixPath(path).name in words
-        if code and _DATA.search(name) and is_read and not _SETTINGS.search(name):
+        file = PurePosixPath(name)
+        is_read = (
+            _INPUT.search(name)
+            or file.name in words
+            or (file.parent.name and f"{file.parent.name}/*" in words)
+        )
+        is_input = _DATA.search(name) and is_read and not _SETTINGS.search(name)
+        if code - {path} and (is_input or (_ALWAYS_INPUT.search(name) and file.stem in words)):
             found.add(path)
     return sorted(found)

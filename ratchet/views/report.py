@@ -23,6 +23,7 @@ from ratchet.views.status import Status, Verified, status_of, verified
 from ratchet.views.wording import dollars, movement, tally
 
 LISTED = 10  # near misses, dead ends and kinds of failure
+_HARMLESS = re.compile(r"(?!\w*(?i:key|token|secret|pass|pw|pin|auth))\w+=\d{1,3}|PYTHONPATH=(?!/)[\w./-]+")
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,18 @@ def _failures(log: Sequence[LogEntry]) -> tuple[tuple[LogEntry, ...], ...]:
 
 
 def _commands(run: RunRow) -> Iterator[tuple[str, str]]:
+    """Yield the variables that the steps get, and then the steps. The values of `env` may be private."""
     steps = run.settings.get("evaluate", {})
+    if not steps.get("run"):
+        return
+    own = 'export RATCHET_SEED=1 RATCHET_SPLIT=validation RATCHET_PYTHON=python3 RATCHET_OUT="$(mktemp -d)"'
+    variables = (
+        f"export {name}={value}"
+        if _HARMLESS.fullmatch(f"{name}={value}")
+        else f"# and set {one_line(name, 60)}"
+        for name, value in steps.get("env", {}).items()
+    )
+    yield "variables", "\n".join((own, *variables))
     for key in ("setup", "build", "checks", "run", "score"):
         if command := steps.get(key):
             yield key, command if isinstance(command, str) else "\n".join(command)

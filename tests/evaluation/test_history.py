@@ -24,3 +24,14 @@ def test_git_describe_works_and_shows_nothing_hidden(lab, since_tag):
     with closing(Rig(lab)) as rig:
         said = rig.said("cat set-up built; grep -ac -e secret -e answers objects; ls -d .git 2>/dev/null")
     assert said == [version, version, "0"]
+
+
+def test_each_way_of_asking_for_the_version_gets_its_own_tag(lab):
+    lab.git("-c", "user.name=t", "-c", "user.email=t@localhost", "tag", "-am", "release", "v1.2")
+    lab.commit({"notes.txt": "1"})
+    lab.git("tag", "nightly-2024")
+    lab.commit({"notes.txt": "2"})
+    asked = ("describe", "describe --tags", "describe --tags --match=v*", "rev-list --count HEAD")
+    lab.configure(evaluate={"build": f"({'; '.join(f'git {words}' for words in asked)}) > built"})
+    with closing(Rig(lab)) as rig:
+        assert rig.said("cat built") == [lab.git(*words.split()) for words in asked]

@@ -157,7 +157,12 @@ def test_what_is_unclear_is_refused_with_its_cause(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    "again", ["baseline|smaller input", "keep|baseline (smaller input)", "keep|New baseline"]
+    "again",
+    [
+        "baseline|smaller input",
+        *(f"keep|{words}" for words in ("baseline (smaller input)", "New baseline", "rerun baseline")),
+        *(f"keep|baseline{words}" for words in (": smaller input", " v2", " - new data", ", 10x input")),
+    ],
 )
 def test_a_second_baseline_starts_a_segment(tmp_path, again):
     text = f"ms|status|description / 100|keep|baseline / 90|keep|baseline + cache / 20|{again} / 21|discard|b"

@@ -552,6 +552,24 @@ def test_what_measures_is_left_out_of_the_files_in_scope(tmp_path):
     assert project.settings()["metric"]["goal"] == "minimize"
 
 
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        *((name, name) for name in ("a.sql", "page.md", "cases.yaml")),
+        ("inputs.py", "inputs"),
+        ("d/a.txt", "d/*"),
+    ],
+)
+def test_an_input_is_left_out_whatever_its_kind(tmp_path, name, read):
+    files = {
+        "autoresearch.md": f"- **Primary**: ms (lower is better)\n## Files in Scope\n- `lib.py`\n- `{name}`\n",
+        "autoresearch.sh": "python measure.py",
+        "measure.py": f"load('{read}')",
+    }
+    said = Bare(tmp_path, files | {"lib.py": "", name: ""}).ratchet("init", "--no-rehearsal").stdout
+    assert f"part of the measuring: {name}." in " ".join(said.split())
+
+
 def test_a_package_in_src_needs_no_installing(tmp_path):
     files = {
         "pyproject.toml": "",

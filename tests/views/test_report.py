@@ -248,10 +248,18 @@ def test_karpathys_night(tmp_path):
 def test_a_description_says_how_to_repeat_the_measurement(tmp_path):
     records = one_keep(tmp_path)
     steps = {"run": "python bench.py '```'", "checks": ["pytest -q"]}
+    steps["env"] = {"PYTHONPATH": "src", "OMP_NUM_THREADS": "1", "SERVICE": "hunter2"}
     records.run = records.run.changed(unit="ms", settings=records.run.settings | {"evaluate": steps})
     ratchet(records.save().root, "report", "-o", "pr.md")
     text = (tmp_path / "pr.md").read_text(encoding="utf-8")
-    assert "````sh\n# checks\npytest -q\n# run\npython bench.py '```'\n````" in text
+    variables, _, commands = text.split("````")[1].removeprefix("sh").partition("# checks")
+    assert commands == "\npytest -q\n# run\npython bench.py '```'\n"
+    shown = (
+        'test -d "$RATCHET_OUT" && rmdir "$RATCHET_OUT" && echo $RATCHET_SEED $PYTHONPATH $OMP_NUM_THREADS'
+    )
+    assert subprocess.check_output(["sh", "-c", variables + shown], text=True) == "1 src 1\n"
+    assert "SERVICE" in text and "hunter2" not in text
+    assert re.findall(r"\b[0-9a-f]{12}\b", text) == [records.run.base[:12]]
     assert "| gain (ms) | measurements |\n" in text and "core" in text
 
 
