@@ -18,7 +18,7 @@ from ratchet.records import Attempt, Brief, Outcome
 
 def measure(source):
     print(json.dumps(source), flush=True)
-    return json.loads(sys.stdin.readline() or sys.exit())
+    return json.loads(sys.stdin.readline())
 
 
 best, night = json.loads(sys.stdin.readline())

@@ -20,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -94,7 +95,8 @@ def first_tuner(task: TrainingTask, evaluate: Evaluate, night: int) -> Search:
         subprocess.run(["tar", "x"], input=package, cwd=folder, check=True)
         words, env = [sys.executable, "-P", here / "first_tuner.py"], os.environ | {"PYTHONPATH": folder}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(words, cwd=folder, env=env, text=True, **pipes) as child:
+        with subprocess.Popen(words, cwd=folder, env=env, text=True, **pipes) as child, ExitStack() as stack:
+            stack.callback(child.kill)
             print(json.dumps([task.source(best), night]), file=child.stdin, flush=True)
             seen, level = [], math.inf
             for line in child.stdout:
