@@ -52,6 +52,7 @@ class _Proposal:
     notes: list[str]
     needed: Sequence[str] = ()  # files that have to be committed
     task: str = ""  # what the project itself says of its task
+    timed: bool = False  # whether the metric is a time, which may show only in the unit that `run` printed
 
 
 def adopt(project: Project, request: Request) -> Adopted:
@@ -92,7 +93,7 @@ def adopt(project: Project, request: Request) -> Adopted:
             )
         editable = _editable(project, here, settings)
         notes += _about_commit(repository, settings, [*editable, *proposal.needed])
-        notes += examples.how_to_write(settings)
+        notes += [] if proposal.timed else examples.how_to_write(settings)
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
@@ -148,7 +149,7 @@ def _propose_for_task(
     calls = {key: value for key, value in found.table.get("behaviour", {}).items() if key == "calls"}
     table = found.table | {"behaviour": {"observe": written.observe, **calls}}
     table |= {"agent": {"command": request.agent_command}} if request.agent_command else {}
-    return _Proposal(table, [*shown, *found.notes], found.needed, request.task or "")
+    return _Proposal(table, [*shown, *found.notes], found.needed, request.task or "", found.timed)
 
 
 def _propose(
@@ -180,13 +181,13 @@ def _propose(
     notes = [*_about_guesses(answers, draft, table, editable), *draft.notes, *_about_copies(draft, table)]
     if draft.ran and not draft.ran.failure:
         notes.append(_about_metric(validate(table, "The answers").metric, draft.ran))
-    if draft.with_unit(metric).compares_run:
+    if (settings := draft.with_unit(metric)).compares_run:
         table |= {"behaviour": draft.sameness.table} if draft.sameness.table else {}
         notes += draft.sameness.notes if draft.sameness.table.get("calls") or not prepared else []
     if is_karpathy:
         notes[:0] = karpathy.adopt(folder, table)
     task = next((_task(folder, *kind.task) for kind in draft.kinds if kind.task), "")
-    return _Proposal(table, notes, draft.needed, task)
+    return _Proposal(table, notes, draft.needed, task, settings.is_timed)
 
 
 def _editable_files(project: Project, repository: Repository, answers: Answers) -> list[str]:

@@ -148,6 +148,19 @@ def test_answers_are_taken_as_people_give_them(bare):
     assert "commit your files first: a, b.sh, größe/x.sh" in said
 
 
+@pytest.mark.parametrize(
+    ("printed", "metric", "suggested"),
+    [
+        ("Benchmark 1: ./primes\n  Time (mean ± σ):  13.2 ms ±  0.4 ms\n", "./primes.mean", False),
+        ("accuracy: 0.9\n", "accuracy", True),
+    ],
+)
+def test_examples_are_suggested_for_a_score_and_not_for_a_time(bare, printed, metric, suggested):
+    bare.write({"printed": printed})
+    flags = ("--editable", "model.sh", "--run", "cat printed", "--metric", metric, "--goal", "minimize")
+    assert ("examples.jsonl" in bare.ratchet("init", *flags).stdout) == suggested
+
+
 def test_a_terminal_is_asked_only_what_is_missing(bare):
     ours, theirs = pty.openpty()
     os.write(ours, b"model.sh\n\nloss\nsideways\nmaximize\n")
