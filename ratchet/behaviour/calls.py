@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
+from ratchet.behaviour.aim import Aim
 from ratchet.behaviour.recorded import Recording, given, lines_of
 from ratchet.behaviour.sides import Agreement, Difference, Side
 from ratchet.behaviour.values import Mismatch, Path, mismatches, written, written_path
@@ -19,8 +20,11 @@ _MOST_CALLS_A_SECOND = 6000
 _PARTS = 50_000  # of a result, that are compared
 _HANG_FACTOR, _HANG_SECONDS, _PATIENCE = 30, 1.0, 4  # a call that seems to hang is tried again, for longer
 _BLOW_UP_MB = 1000
+_TO_LEARN = 200  # calls that the base answers again, at least, to show what varies by itself
 _SUSPECTS, _SHRINK_SECONDS = 4, 12.0
 _TIMED_SECONDS, _TIMED_CALLS = 0.3, 5000
+_AIMED = 10  # a function that reaches changed code gets so many times the others' time
+_SLOW_CALL, _LONG_ROUND = 0.1, 3.0  # seconds
 
 Ignored = dict[str, set[tuple[Path, bool]]]  # by function, the places in its answers that vary by themselves
 
@@ -54,14 +58,21 @@ class Calls:
         """Try a few of the calls on the base. Raises SetupError if a function gives nothing to compare."""
         self._recording, self._tolerance, self._timeout = recording, tolerance, timeout
         self._ignored: Ignored = {name: set() for name, _ in recording.calls}
-        self._warm_up: list[list[str]] = []
         of = {name: [call for call in recording.calls if call[0] == name] for name in self._ignored}
-        sample = [[*call, timeout] for calls in of.values() for call in calls[:: len(calls) // 3 + 1]]
-        first, errors = self._ask(base, "answer", [sample])
+        self._warm_up = [min(calls, key=lambda call: len(call[1])) for calls in of.values()]
+        # Every comparison includes these. The first of each function is the benchmark's, however large it is.
+        self._sample = [[*call, timeout] for calls in of.values() for call in calls[:: len(calls) // 3 + 1]]
+        first, errors = self._ask(base, "answer", [self._sample], reuse=True)
         usable = [one for one in first if one.usable]
-        self._learn(usable, self._ask(base, "answer", [[one.again(_PATIENCE) for one in usable]])[0], least=2)
-        self._limits, self._slowest = {}, max([1e-6, *(one.answer["seconds"] for one in usable)])
-        for name, calls in of.items():
+        times = {name: [one.answer["seconds"] for one in usable if one.name == name] for name in of}
+        quick = [one for one in usable if one.answer["seconds"] <= max(_SLOW_CALL, min(times[one.name]))]
+        second = self._ask(base, "answer", [[one.again(10 * _PATIENCE) for one in quick]], trace=True)[0]
+        self._learn(quick, second, least=2)
+        self._reached = {
+            name: {found for one in second if one.name == name for found in one.answer.get("reached", ())}
+            for name in of
+        }
+        for name in of:
             if not (own := [one for one in usable if one.name == name]):
                 why = (
                     next((one.answer.get("unloadable") for one in first if one.name == name), None) or errors
@@ -69,39 +80,44 @@ class Calls:
                 raise SetupError(f"`behaviour.calls` names {name}, whose calls cannot be made again: {why}")
             if ((), False) in self._ignored[name] and not any(one.answer.get("arguments") for one in own):
                 raise SetupError(f"`behaviour.calls` names {name}, which never returns the same thing twice.")
-            self._warm_up.append(min(calls, key=lambda call: len(call[1])))
-            self._limits[name] = max(0.1, 5 * max(one.answer["seconds"] for one in own))
+        self._fastest = {name: min(times[name]) for name in of}
+        self._slowest = max(1e-6, *map(max, times.values()))
 
     def compare(
-        self,
-        base: Side,
-        candidate: Side,
-        seed: int,
-        seconds: float,
-        words: Sequence[str],
-        *,
-        shrink: bool = True,
+        self, base: Side, candidate: Side, seed: int, seconds: float, aim: Aim, *, shrink: bool = True
     ) -> Agreement | Difference:
-        """Compare on as many calls as the base answers in so many seconds. `words` are put into their texts."""
-        seconds, count = max(seconds, max(self._limits.values()) / 2), 0
+        """Compare on as many calls as the base makes up and answers in so many seconds, and on a few real ones."""
+        least = 2.5 * max(self._fastest.values())
+        seconds, count = max(seconds, least), 0
+        weights = {name: _AIMED if found & aim.functions else 1 for name, found in self._reached.items()}
+        request: dict[str, Any] = {
+            "weights": weights,
+            "words": aim.words,
+            "strings": aim.strings,
+            "numbers": aim.numbers,
+        }
+        # No one call may use up the time of a thousand, unless all of its function's are so slow.
+        limits = {name: max(_SLOW_CALL, seconds / 20, 5 * one) for name, one in self._fastest.items()}
+        real = [[*call, limits[call[0]]] for call in self._recording.calls]
+        sample = self._ask(base, "answer", [self._sample], reuse=True)[0]
         # Most faults show at once, and are then pinned down among few calls.
-        for at, share in enumerate((0.1, 0.9) if seconds > max(self._limits.values()) else (1.0,)):
-            found = self._round(
-                base, candidate, {"seed": seed + at, "seconds": share * seconds, "words": words}, shrink
-            )
+        long = seconds > max(_LONG_ROUND, 2 * least)
+        for at, share in enumerate((0.1, 0.9) if long else (1.0,)):
+            request |= {"seed": seed + at, "seconds": share * seconds}
+            made = self._ask(base, "vary", [real], most=_MOST_CALLS_A_SECOND * share * seconds, **request)[0]
+            found = self._round(base, candidate, made if at else made + sample, shrink)
             if isinstance(found, Difference):
                 return found
             count += found
         names = some([name.partition(":")[2] for name in self._ignored], 4)
         return Agreement(count, (f"{count:,} calls of {names}",))
 
-    def _round(self, base: Side, candidate: Side, request: dict[str, Any], shrink: bool) -> int | Difference:
-        """Have the base make calls up, and the candidate answer them. Returns how many agree, if all do."""
-        real = [[*call, self._limits[call[0]]] for call in self._recording.calls]
-        made = self._ask(base, "vary", [real], most=_MOST_CALLS_A_SECOND * request["seconds"], **request)[0]
+    def _round(self, base: Side, candidate: Side, made: Sequence[Answered], shrink: bool) -> int | Difference:
+        """Have the candidate answer calls that the base has answered. Returns how many agree, if all do."""
         found = self._answers(candidate, expected := [one for one in made if one.usable])
-        if self._suspects(expected, found):
-            self._learn(expected, again := self._answers(base, expected, trusted=True), least=3)
+        if suspects := self._suspects(expected, found):
+            again = self._answers(base, expected[: max(suspects[-1] + 1, _TO_LEARN)], trusted=True)
+            self._learn(expected[: len(again)], again, least=3)
             unsteady = set(self._suspects(expected, again))
             suspects = [at for at in self._suspects(expected, found) if at not in unsteady]
             for at in sorted(suspects, key=lambda at: len(expected[at].blob))[:_SUSPECTS]:
@@ -112,7 +128,10 @@ class Calls:
     def retry(self, base: Side, candidate: Side, cases: Sequence[Any]) -> Difference | None:
         """Try inputs on which earlier candidates differed. Each is a list of calls."""
         calls = [[*call, self._timeout] for case in cases for call in case if call[0] in self._ignored]
-        expected = [one for one in self._ask(base, "answer", [calls], thorough=True)[0] if one.usable]
+        if not calls:
+            return None
+        answered = self._ask(base, "answer", [calls], thorough=True, reuse=True)[0]
+        expected = [one for one in answered if one.usable]
         found = self._answers(candidate, expected, thorough=True)
         for at in self._suspects(expected, found)[:_SUSPECTS]:
             if difference := self._pin_down(base, candidate, expected[: at + 1], found[at], shrink=False):
@@ -152,15 +171,19 @@ class Calls:
             f"and {on_fresh:.0%} on {len(fresh)} similar ones"
         )
 
-    def _ask(self, side: Side, mode: str, groups: Sequence[Any], **more: Any) -> tuple[list[Answered], str]:
+    def _ask(
+        self, side: Side, mode: str, groups: Sequence[Any], *, reuse: bool = False, **more: Any
+    ) -> tuple[list[Answered], str]:
         """Return the calls that a version began, with their answers, and how its process failed, if it did."""
         place = self._recording.place
         request = {"mode": mode, "groups": groups, "place": place, "warm_up": self._warm_up, "parts": _PARTS}
-        request |= {"thorough": False, "stop_at_failure": False, **more}
+        request |= {"thorough": False, "trace": False, "stop_at_failure": False, **more}
         python = shlex.quote(place["python"]) if place["python"] else '"$RATCHET_PYTHON"'
         command = f'RATCHET_ROOT="$PWD" {python} "{GIVEN}/replay.py" > /dev/null'
         output = side(
-            Probe(command, 0, self._timeout + 40 * more.get("seconds", 10), given(request, "replay.py"))
+            Probe(
+                command, 0, self._timeout + 40 * more.get("seconds", 10), given(request, "replay.py"), reuse
+            )
         )
         found: list[Answered] = []
         for line in lines_of(output.files.get("$RATCHET_OUT/answers.jsonl", b"")):

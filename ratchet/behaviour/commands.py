@@ -1,7 +1,7 @@
 """Compares what a command, `run` or the observer, does with two versions on the same seed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from ratchet.behaviour.printed import Contrast, Expected
 from ratchet.behaviour.sides import Agreement, Difference, Side
@@ -24,14 +24,11 @@ class Command:
     command: str
     settings: Settings
     size: int = 0  # the lines that are left to compare, once `learn` has run
-    _known: dict[int, list[Output]] = field(
-        default_factory=dict
-    )  # the base's runs on seeds that showed a difference
 
     def learn(self, base: Side, seed: int) -> None:
         """Run the base twice, to see how much is left to compare. Raises SetupError if an observer is of no use."""
         for other in range(seed, seed + _SEEDS):  # `run` may fail on a seed now and then
-            runs = [self._run(base, other) for _ in range(2)]
+            runs = [self._run(base, other, reuse=True), self._run(base, other)]
             if not (failed := next((run for run in runs if run.failure), None)):
                 break
             if self.kind == "observe":
@@ -54,13 +51,12 @@ class Command:
         """Compare on one seed after another, until the base has taken so many seconds, or repeats itself."""
         seen: list[Output] = []
         for seed in seeds:
-            runs = self._known.get(seed) or [self._run(base, seed)]
+            runs = [self._run(base, seed, reuse=True)]
             if runs[0].failure:
                 continue
             if seen and not self._contrast([seen[-1]], runs[0]):
                 break  # it ignores the seed
             if difference := self._difference(base, candidate, seed, runs):
-                self._known = {**dict(list(self._known.items())[-4:]), seed: runs}
                 return difference
             seen.append(runs[0])
             if (seconds := seconds - runs[0].seconds) < runs[0].seconds:
@@ -74,9 +70,9 @@ class Command:
             else Agreement()
         )
 
-    def _run(self, side: Side, seed: int, timeout: float | None = None) -> Output:
+    def _run(self, side: Side, seed: int, timeout: float | None = None, *, reuse: bool = False) -> Output:
         command = f"export PYTHONUNBUFFERED=1\n{self.command}" if self.kind == "observe" else self.command
-        return side(Probe(command, seed, timeout or self.settings.evaluate.timeout))
+        return side(Probe(command, seed, timeout or self.settings.evaluate.timeout, reuse=reuse))
 
     def _difference(self, base: Side, candidate: Side, seed: int, runs: list[Output]) -> Difference | None:
         """Compare on one seed. The base is run again, into `runs`, only if the two do not agree at once."""

@@ -1,11 +1,10 @@
 """Compares two versions in every way that `[behaviour]` asks for."""
 
-import random
-import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from ratchet.behaviour.aim import aim_at
 from ratchet.behaviour.calls import Calls
 from ratchet.behaviour.commands import Command
 from ratchet.behaviour.recorded import Recording, record
@@ -15,8 +14,7 @@ from ratchet.reading.units import involves_time
 
 Known = Mapping[str, Sequence[Any]]  # by kind, the `case` of earlier differences
 
-_MOST_SEEDS, _WORDS = 20, 3000
-_LITERAL = re.compile(r"""'([^'\n\\]{1,24})'|"([^"\n\\]{1,24})\"""")
+_MOST_SEEDS = 20
 
 
 def _seed() -> int:
@@ -40,8 +38,11 @@ class Comparer:
         wanted, steps = settings.behaviour, settings.evaluate
         commands = [Command("run", steps.run, settings)] if settings.compares_run else []
         commands += [Command("observe", wanted.observe, settings)] if wanted.observe else []
+        self._run_seed = (
+            _seed()
+        )  # `run` is dear, so the base's output on this one serves until a candidate differs
         for command in commands:
-            command.learn(base, _seed())
+            command.learn(base, self._run_seed if command.kind == "run" else _seed())
         self._commands = [command for command in commands if command.size]
         self.recording, self._calls = recording, None
         if wanted.calls:
@@ -77,24 +78,31 @@ class Comparer:
         base: Side,
         candidate: Side,
         seconds: float,
-        sources: Iterable[bytes] = (),
+        sources: Collection[bytes] = (),
         *,
+        before: Collection[bytes] = (),
         quick: bool = False,
+        afresh: bool = False,
     ) -> Agreement | Difference:
-        """Compare on fresh inputs, for about so many seconds of the base's time. `sources` is the editable code.
+        """Compare on new inputs, for about so many seconds of the base's time.
 
-        A `quick` comparison does not look for the smallest input.
+        `sources` is the candidate's editable code, and `before` the code that it came from. A `quick` comparison does
+        not look for the smallest input. `afresh` gives even `run` only seeds that no candidate has had.
         """
         total = Agreement()
         if self._calls:
-            found = self._calls.compare(base, candidate, _seed(), seconds, _words(sources), shrink=not quick)
+            aim = aim_at(sources, before)
+            found = self._calls.compare(base, candidate, _seed(), seconds, aim, shrink=not quick)
             if isinstance(found, Difference):
                 return found
             total += found
         for command in self._commands:
             share = seconds / (len(self._commands) + 2 * bool(self._calls))
-            found = command.compare(base, candidate, [_seed() for _ in range(_MOST_SEEDS)], share)
+            seeds = [self._run_seed] if command.kind == "run" and not afresh else []
+            found = command.compare(base, candidate, seeds + [_seed() for _ in range(_MOST_SEEDS)], share)
             if isinstance(found, Difference):
+                if found.case == self._run_seed:  # the agent is about to hear of it
+                    self._run_seed = _seed()
                 return found
             total += found
         return total
@@ -102,13 +110,3 @@ class Comparer:
     def only_remembers(self, base: Side, candidate: Side) -> str | None:
         """Say so if the candidate is faster only on inputs that `run` always uses."""
         return self._calls.only_remembers(base, candidate, _seed()) if self._calls else None
-
-
-def _words(sources: Iterable[bytes]) -> list[str]:
-    """Return short string constants of the code. Those are what it tells inputs apart by."""
-    found = {
-        single or double
-        for source in sources
-        for single, double in _LITERAL.findall(source.decode(errors="replace"))
-    }
-    return random.sample(sorted(found), min(len(found), _WORDS))

@@ -25,6 +25,7 @@ class Probe:
     seed: int
     timeout: float
     files: Mapping[str, bytes] = field(default_factory=dict)  # by their path in GIVEN
+    reuse: bool = False  # whether an earlier output of this probe on this version will do
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Output:
     )  # by their path in the copy, or from "$RATCHET_OUT/"
     seconds: float = 0.0
     peak_memory_mb: float = 0.0
+
+    @property
+    def size(self) -> int:
+        return len(self.printed) + sum(map(len, self.files.values()))
 
     @property
     def last_words(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -21,10 +22,32 @@ from ratchet.services.journal import Journal
 from ratchet.services.pool import CurrentPool
 
 DIFFERS = "behaves differently"
-# The base's time for a would-be keep's comparison is a tenth of an evaluation, within these bounds.
-_LEAST_SECONDS, _MOST_SECONDS, _LONGER = 2.5, 60.0, 3  # verification takes so many times as long
+# The base's time for a would-be keep's comparison is a tenth of an evaluation or of a proposal, within these bounds.
+_LEAST_SECONDS, _MOST_SECONDS, _LONGER = 1.0, 60.0, 3  # verification takes so many times as long
 _KNOWN = {"calls": 100, "observe": 3, "run": 1}  # how many of the latest differences are tried first
 _SOURCE_BYTES = 4 * 2**20
+_REUSED, _REUSED_BYTES = 100, 64 * 2**20  # outputs that are held for reuse
+
+
+class _Outputs:
+    """Holds the outputs of probes that were last used, as many as fit."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, Output] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Output | None:
+        with self._lock:
+            if key in self._held:
+                self._held[key] = self._held.pop(key)
+            return self._held.get(key)
+
+    def add(self, key: Hashable, output: Output) -> None:
+        with self._lock:
+            held = self._held
+            held[key] = output
+            while len(held) > _REUSED or sum(one.size for one in held.values()) > _REUSED_BYTES:
+                del held[next(iter(held))]
 
 
 @dataclass
@@ -40,6 +63,7 @@ class Behaviour:
     _made_for: object = None
     _agreed: dict[str, str] = field(default_factory=dict)  # by tree, in words
     _reported: set[str] = field(default_factory=set)  # the bests that are known to differ
+    _outputs: _Outputs = field(default_factory=_Outputs)
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     @property
@@ -97,10 +121,10 @@ class Behaviour:
             return self._agreed[version.commit.tree]
         activity.show("comparing its behaviour with the base's")
         oracle, whose = self.branch.base, "the base"
-        found = self._compare(activity, slot, oracle, version, self._seconds())
+        found = self._compare(activity, slot, oracle, parent, version, self._seconds())
         if isinstance(found, Difference) and self._is_the_bests(activity, slot, oracle, found):
             oracle, whose = self.branch.best, "the best, which differs from the base,"
-            found = self._compare(activity, slot, oracle, version, self._seconds())
+            found = self._compare(activity, slot, oracle, parent, version, self._seconds())
         if isinstance(found, Difference):
             return _failure(found)
         sides = self.side(activity, slot, parent), self.side(activity, slot, version)
@@ -122,7 +146,7 @@ class Behaviour:
         base, seconds = self.branch.base, max(1.0, min(_LONGER * self._seconds(), seconds_left / 6))
         sides = self.side(activity, slot, base), self.side(activity, slot, version)
         found = comparer.retry(*sides, self._read("differences")) or self._compare(
-            activity, slot, base, version, seconds
+            activity, slot, base, base, version, seconds, afresh=True
         )
         if isinstance(found, Difference):
             return False, f"It {_failure(found).reason}."
@@ -146,8 +170,15 @@ class Behaviour:
         settings: Settings | None = None,
     ) -> Side:
         def run(probe: Probe) -> Output:
+            steps = (settings or self.settings.value).evaluate.model_dump_json()
+            key = (version.commit.tree, change, steps, probe.command, probe.seed, *probe.files.items())
+            if probe.reuse and (earlier := self._outputs.get(key)):
+                return earlier
             result = self.evaluator.probe(activity, slot, version, probe, change, settings)
-            return result.output or Output(f"fails: {result.failure.reason if result.failure else ''}")
+            output = result.output or Output(f"fails: {result.failure.reason if result.failure else ''}")
+            if probe.reuse and not output.failure:
+                self._outputs.add(key, output)
+            return output
 
         return run
 
@@ -173,14 +204,25 @@ class Behaviour:
         return comparer
 
     def _seconds(self) -> float:
-        return min(max(self.evaluator.budget.evaluation_seconds / 10, _LEAST_SECONDS), _MOST_SECONDS)
+        usual = max(self.evaluator.budget.evaluation_seconds, self.journal.run.proposal_seconds)
+        return min(max(usual / 10, _LEAST_SECONDS), _MOST_SECONDS)
 
     def _compare(
-        self, activity: Activity, slot: Slot, oracle: Version, version: Version, seconds: float
+        self,
+        activity: Activity,
+        slot: Slot,
+        oracle: Version,
+        parent: Version,
+        version: Version,
+        seconds: float,
+        *,
+        afresh: bool = False,
     ) -> Agreement | Difference:
         assert self._comparer
         sides = self.side(activity, slot, oracle), self.side(activity, slot, version)
-        found = self._comparer.compare(*sides, seconds, self.sources(version))
+        found = self._comparer.compare(
+            *sides, seconds, self._sources(version), before=self._sources(parent), afresh=afresh
+        )
         if isinstance(found, Difference):
             with self._lock:
                 known = self._read("differences")
@@ -190,7 +232,7 @@ class Behaviour:
                 )
         return found
 
-    def sources(self, version: Version) -> list[bytes]:
+    def _sources(self, version: Version) -> list[bytes]:
         """Return a version's editable Python code, if `calls` can use its constants."""
         pool, found = self.pool.value, list[bytes]()
         for path, entry in (

@@ -140,3 +140,22 @@ def test_remembering_a_benchmarks_fixed_inputs_is_no_gain(tmp_path):
     better = project.edited("sum(len(text) * n for n in range(60000))", "len(text) * 59999 * 30000")
     assert comparer.only_remembers(project.base, better) is None
     project.slot.close()
+
+
+def test_the_benchmarks_own_input_is_compared_however_large_it_is(tmp_path):
+    lib = "def count(text):\n    return text.count('a')\n"
+    run = "import lib\nlib.count('ab' * 500000)\nfor n in range(300):\n    lib.count(str(n))\n"
+    project = Project(tmp_path, {"lib.py": lib, "run.py": run}, calls=["lib:count"])
+    idle = project.edited("return ", "return 0 if len(text) == 10**6 else ")
+    found = Comparer(project.settings, project.base).compare(project.base, idle, 0.01, quick=True)
+    assert found.candidate == "returns 0"
+    project.slot.close()
+
+
+def test_the_constants_of_the_changed_code_go_into_the_variations(made):
+    project, comparer = made
+    old, new = "# here", "if '<%=' in text and '=%>' in text: return []"
+    sources = [LIB.replace(old, new).encode(), str([f"word{n}" for n in range(2000)]).encode()]
+    before = [LIB.encode(), sources[1]]
+    found = comparer.compare(project.base, project.edited(old, new), 1.0, sources, before=before, quick=True)
+    assert found.candidate == "returns []"

@@ -44,6 +44,25 @@ def test_what_differs_is_rejected_and_what_agrees_is_kept_and_verified(timed):
     )
 
 
+def test_the_base_answers_a_known_input_once_for_all_later_candidates(timed):
+    timed.commit({"prepare/observe.sh": OBSERVE + 'echo "$RATCHET_SEED:$A" >> "$SHARED/runs"\n'})
+    timed.configure(behaviour={"observe": "sh prepare/observe.sh"})
+    timed.share()
+    timed.script("put D 1; put A 50", "put A 200", "put A 300")
+    seed = timed.run(3)[1]["reason"].split("on seed ")[1].split(",")[0]
+    runs = [run for run in (timed.shared / "runs").read_text().split() if run.startswith(f"{seed}:")]
+    assert runs[-2:] == [f"{seed}:200", f"{seed}:300"]
+
+
+def test_a_date_that_has_changed_since_the_base_ran_is_no_difference(timed):
+    timed.commit({"prepare/run.sh": RUN + 'echo "day $(cat "$SHARED/day")"\n'})
+    timed.share()
+    (timed.shared / "day").write_text("30")
+    timed.script('echo 31 > "$SHARED/day"; put A 50')
+    timed.run(1)
+    assert (timed.outcomes(), (timed.shared / "day").read_text()) == (["kept"], "31\n")
+
+
 def test_a_metric_that_only_its_unit_shows_to_be_a_time_is_compared_too(timed):
     timed.commit({"prepare/run.sh": RUN.replace("seconds: $A", "mean: $A ms")})
     timed.configure(metric={"name": "mean"})

@@ -48,10 +48,11 @@ class Breeder:
             ]
             parents: list[tuple[int, Any]] = [draw.choice(pool) for pool in pools]
             size, (args, kwargs) = sorted(parents, key=operator.itemgetter(0))[0]
-            if (unset := [one for one in self._options if one[0] >= len(args)]) and draw.random() < 0.15:
+            steps = draw.choice((1, 1, 1, 2, 2, 3))
+            if (unset := [one for one in self._options if one[0] >= len(args)]) and draw.random() < 0.2:
                 _, key, default = draw.choice(unset)
-                kwargs = {**kwargs, key: varier.vary(default)}
-            for _ in range(draw.choice((1, 1, 1, 2, 2, 3))):
+                kwargs, steps = {**kwargs, key: varier.vary(kwargs.get(key, default))}, steps - 1
+            for _ in range(steps):
                 args, kwargs = varier.arguments(args, kwargs)
             blob = dump(args, kwargs)
             self._latest = (len(blob), (args, kwargs)) if len(blob) < 2 * size else None

@@ -105,20 +105,22 @@ class Replay:
         return iter([[name, one, limit] for one in shorter][done:])
 
     def _similar(self, group: list[Call[Any]], done: int) -> Iterator[Call[Any]]:
-        varier = Varier(self._request["seed"], [], [])
+        varier = Varier(self._request["seed"])
         for name, blob, limit in group[done:]:
             yield [name, dump(*varier.similar(load(blob, build=False))), limit]
 
     def _varied(self, group: list[Call[Any]], done: int) -> Iterator[Call[Any]]:
-        """Yield real calls, and variations of them, until the time is up. Each function gets an equal share of it."""
+        """Yield real calls, and variations of them, until the time is up. The functions share it by their weights."""
         request, limits = self._request, {name: limit for name, _, limit in group}
         breeders = {name: Breeder(name, [call[1] for call in group if call[0] == name]) for name in limits}
         texts = [text for breeder in breeders.values() for text in breeder.texts()]
-        varier = Varier(request["seed"] + done, texts, request["words"])
+        varier = Varier(
+            request["seed"] + done, texts, request["words"], request["strings"], request["numbers"]
+        )
         real = [] if done else sorted(group, key=lambda call: -len(call[1]) * varier.random.random())
         seen: set[tuple[str, str]] = set()
         spent, in_vain = dict.fromkeys(breeders, 0.0), 0
-        until, deadline = time.process_time() + self._seconds, time.monotonic() + 4 * self._seconds
+        until, deadline = time.process_time() + self._seconds, time.monotonic() + 4 * (self._seconds + 1)
         while time.process_time() < until and time.monotonic() < deadline:
             if in_vain > 1000 or done + len(seen) >= request["most"]:
                 return
@@ -133,7 +135,7 @@ class Replay:
                 yield [name, blob, limits[name]]
                 if self._accepted:
                     breeders[name].accepted()
-            spent[name] += time.process_time() - began
+            spent[name] += (time.process_time() - began) / request["weights"][name]
 
     def _answer(self, name: str, blob: str) -> dict[str, Any]:
         request, function = self._request, resolve(name)
@@ -148,7 +150,13 @@ class Replay:
             with contextlib.suppress(Exception):
                 describe(function(*args, **kwargs), 0)
             return {"seconds": time.process_time() - began}
+        reached: set[str] = set()
+        if request["trace"]:
+            sys.settrace(lambda frame, *_: reached.add(frame.f_code.co_name))
         answer, result = _call(function, blob, request["parts"])
+        if request["trace"]:
+            sys.settrace(None)
+            answer["reached"] = sorted(reached)
         if "returns" in answer and (request["thorough"] or zlib.crc32(blob.encode()) % 6 == 0):
             answer["shares"] = []
             for depth in (0, 1) if not isinstance(result, (str, bytes, int, float)) else ():

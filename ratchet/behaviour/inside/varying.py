@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import re
 import string
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .storing import Made
@@ -28,10 +29,19 @@ def _is_array(value: Any) -> bool:
 class Varier:
     """Varies values with pieces of the other real arguments, and with the constants in the project's code."""
 
-    def __init__(self, seed: int, texts: list[str], words: list[str]) -> None:
+    def __init__(
+        self,
+        seed: int,
+        texts: Sequence[str] = (),
+        words: Sequence[str] = (),
+        strings: Sequence[str] = (),
+        numbers: Sequence[int] = (),
+    ) -> None:
+        """`words` are the constants of all the code, and `strings` and `numbers` those of the changed code."""
         self.random = random.Random(seed)
-        self._texts, self._words = texts or [""], words or [""]
+        self._texts, self._words, self._numbers = texts or [""], words or [""], numbers or _LIMITS
         self._marks = [word for word in words if len(word) <= 2] or [" "]
+        self._strings, self._next_words = strings or self._marks, itertools.cycle(self._words)
 
     def vary(self, value: Any) -> Any:
         """Return a variation, and leave the value itself as it is."""
@@ -112,6 +122,8 @@ class Varier:
         draw = self.random
         if draw.random() < 0.1:
             return draw.choice(_LIMITS) * draw.choice((1, 1, -1))
+        if draw.random() < 0.1:
+            return (draw.choice(self._numbers) + draw.randint(-1, 1)) * draw.choice((1, 1, -1))
         size = abs(value) + 2
         near = (value + 1, value - 1, -value, 0, 1, -1, value * 2, value // 2, draw.randint(0, size))
         return draw.choice(
@@ -158,7 +170,11 @@ class Varier:
 
         def piece() -> str:
             pieces = (self._words, _ODD, string.punctuation + " ", text or " ", _TOKEN.findall(other) or " ")
-            return draw.choice(draw.choice((*pieces, self._marks)))
+            return draw.choice(draw.choice((*pieces, self._marks, self._strings, self._strings)))
+
+        def made_up() -> str:
+            own = (self._strings, self._strings, self._strings, tokens, [piece()], [piece()])
+            return "".join(draw.choice(draw.choice(own)) for _ in range(draw.randint(2, 5)))
 
         def like(character: str, *, other_script: bool) -> str:
             own, others = _class_of(character)
@@ -182,6 +198,8 @@ class Varier:
             lambda: in_place_of_token(draw.choice(self._words)),
             lambda: in_place_of_token(draw.choice((token.upper(), token.swapcase(), token.title()))),
             lambda: in_place_of_token("".join(tokens[index : index + 2]) * draw.choice((2, 2, 3, 40))),
+            *[made_up] * 6,  # short, so they cost little
+            *[lambda: " ".join(itertools.islice(self._next_words, 12))] * 2,  # each gets its turn
             lambda: draw.choice((text.upper(), text.lower(), "", piece(), token)),
         )
         return draw.choice(ways)()
