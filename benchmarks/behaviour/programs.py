@@ -62,14 +62,18 @@ name = "sums"
 version = "0.1.0"
 edition = "2021"
 [dev-dependencies]
-criterion = { version = "0.5", default-features = false, features = ["cargo_bench_support"] }
+criterion = ">=0.3.6, <0.6"
 [[bench]]
 name = "total"
 harness = false
 [profile.bench]
 opt-level = 0
 """
-QUICK = "--warm-up-time 0.05 --measurement-time 0.2 --nresamples 500"
+QUICK = "--warm-up-time 1 --measurement-time 1 --nresamples 1000 --noplot"
+DEBIAN = Path(
+    "/usr/share/cargo/registry"
+)  # where librust-criterion-dev puts the crates, for a machine that is offline
+OFFLINE = f'[source.crates-io]\nreplace-with = "debian"\n[source.debian]\ndirectory = "{DEBIAN}"\n'
 # A made-up result follows what two of the tools print, or their output would not be compared at all.
 # The files, a command that prepares them, `run`, the metric, and a file with a piece, its wrong and its right stand-in.
 CASES = {
@@ -105,6 +109,7 @@ CASES = {
             "src/lib.rs": "pub fn total(n: u64) -> u64 { (0..n).sum() }\n",
             "benches/total.rs": CRITERION,
             ".gitignore": "target\n",
+            **({".cargo/config.toml": OFFLINE} if any(DEBIAN.glob("criterion-*")) else {}),
         },
         "cargo fetch -q",
         f"cargo bench -q --bench total -- {QUICK} && echo sum: 7",
