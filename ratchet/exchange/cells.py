@@ -61,7 +61,9 @@ def only_passed(cell: str) -> bool:
 
 def names_baseline(description: str) -> bool:
     """Check whether the text calls its row a baseline. `baseline + warmup` is an experiment."""
-    words = r"(new |re-?|re-?run (the )?)baseline\b.*|baseline\b(?!\W*(\+|(with|plus|minus|but|and)\b)).*"
+    other_work = r",? .*\b(new|smaller|larger|\d+x) (workload|input|data)"
+    words = r"(new |re-?|re-?run (the )?)baseline\b.*"
+    words += rf"|baseline( run| again| v?\d+)?(( ?\(|:| [-–—] | (after|on|for) |{other_work}).*)?"
     return bool(re.fullmatch(words, _folded(description)))
 
 

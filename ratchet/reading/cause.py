@@ -11,9 +11,8 @@ _ERROR = re.compile(
 )
 _NOT_A_NUMBER = re.compile(r"(?i)\berror: +(?:nan|inf)\b")
 _VERDICT = re.compile(r"(?i)(?<!\b0 )(?<!\bno )\b(?:fail(?:s|ed|ures?)?|errors?)\b")
-_PASSED_ON = re.compile(
-    r"\W*(?:g?make(?:\[\d+\])?|ninja|npm|srun|wandb)\b"
-)  # they only repeat that it failed
+# These only repeat that the step failed.
+_PASSED_ON = re.compile(r"(?i)(?:g?make(?:\[\d+\])?|ninja|srun|wandb): (?!.*out of memory)|npm err")
 
 
 def cause(output: str) -> str:

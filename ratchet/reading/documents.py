@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from ratchet.config import names_time
-from ratchet.reading.fields import COUNTS, FAILED, FAILURE, LAST, PROGRESS, Field, Step, entry_steps
+from ratchet.reading.fields import COUNTS, FAILED, FAILURE, LAST, PROGRESS, STATUS, Field, Step, entry_steps
 from ratchet.reading.printed import is_value
 
 SKIPPED = "-0e-0"  # stands for a long run of numbers that was taken out of a list
@@ -138,9 +138,9 @@ def _tells_of_failure(entry: Mapping[str, Any]) -> bool:
     """Says whether an entry has a status such as `failed`, a `success` that is false, or an error message."""
     error = entry.get("error")
     return (
-        any(FAILURE.fullmatch(str(entry.get(key))) for key in ("status", "outcome", "result", "state"))
-        or any(str(entry.get(key)).lower() == "false" for key in ("success", "ok", "passed"))
-        or (isinstance(error, str) and error not in ("", "False") and not is_value(error))
+        any(FAILURE.fullmatch(str(entry.get(key))) for key in STATUS)
+        or any(str(entry.get(key)).lower() == "false" for key in ("success", "ok"))
+        or (isinstance(error, str) and error[:1].isalpha() and error != "False" and not is_value(error))
     )
 
 

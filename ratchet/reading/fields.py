@@ -20,6 +20,7 @@ FAILED = "failed"  # stands for each value of an entry that its tool reports as 
 FAILURE = re.compile(
     r"skip(?:ped)?|fail(?:ed|ure)?|error|time[d ]*out|crashed|killed|aborted|oom", re.IGNORECASE
 )
+STATUS = ("status", "outcome", "result", "state")  # where such a word counts
 _SUMMARIES = ("_mean", "_median", "_stddev", "_cv")
 
 

@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ratchet.reading.fields import PROGRESS
 from ratchet.reading.printed import VALUE, Reading, parse
 from ratchet.reading.units import KNOWN_UNIT
 from ratchet.text import one_line
@@ -19,13 +19,16 @@ _WORDS_BEFORE = re.compile(
     rf"(?:\d ?(?:{KNOWN_UNIT}|\w*/\w+) |(?<![\w/.-])(?![A-Z]{{2,}} )(?=[^\W\d_]))((?:[^\W\d_]++ )*)\Z"
 )
 # A line that says whose value it gives, as `parse mean: 2` does. A log's level or a moment of training is nobody.
-_LEVEL = r"\W?(?i:info|debug|warn(?:ing)?|error|trace|notice|metric)\b\W{0,2}+"
+_LEVEL = r"\W?(?i:info|debug|warn(?:ing)?|error|trace|notice|metric)\b"
+_MOMENT = r"(?i:step|epoch|ep|iter|iteration|it|round|generation|episode|batch)[\W_]?\d"
 _WORD = r"[^\W\d][\w./@-]{0,79}+"
 _LABELLED = re.compile(
-    rf"(?m)^[ \t]*+(?:{_LEVEL} *+)?+(?!\W?(?i:step|epoch|ep|iter|iteration|it|round|generation|episode|batch)[\W_]?\d)"
+    rf"(?m)^[ \t]*+(?:{_LEVEL}\W? ++(?=\w++ ))?(?!{_LEVEL}|\W?{_MOMENT})"
     r"(?P<label>(?i:size|length|threads) \d++|\[?[^\W\d](?:[\w./\[\]-]|::){0,79}+:?(?: [^\W\d_]++){0,2}?"
-    rf"(?: \([^()\n]{{0,40}}\):?| -)?) ++(?P<pairs>{_WORD}[ \t]{{0,80}}+[:=][ \t]{{0,80}}(?={VALUE}).{{0,2000}})"
+    rf"(?: \((?!{_MOMENT})[^\W\d]++(?:=\w++)?\):?| -)?) ++"
+    rf"(?P<pairs>{_WORD}[ \t]{{0,80}}+[:=][ \t]{{0,80}}(?={VALUE}).{{0,2000}})"
 )
+_OWN_WORD = re.compile(rf" (?!(?:{KNOWN_UNIT}) $)[^\W\d_]+ $")  # as `cpu` is in `time: 1 cpu time: 5`
 _PAIR_IN_LINE = re.compile(rf"(?<![\w./@-])(?P<word>{_WORD})[ \t]{{0,80}}+[:=][ \t]{{0,80}}(?={VALUE})")
 _LONGEST_NAME = 3  # in words; more make a sentence
 _PROGRESS_BAR = re.compile(r"it/s|s/it|%\||\bETA\b|━━|\[=*>?\.*\]")
@@ -85,19 +88,26 @@ def labelled_pairs(text: str) -> dict[str, dict[str, int]]:
     """Gives, for a word such as `mean`, names such as `parse mean`, each with where its last value begins.
 
     A sentence may end in such a word too. So beyond a line's first value after a short label, only lines of one
-    shape count.
+    shape count, and none that tell of a step or an epoch.
     """
     lines = [
         (match["label"], list(_PAIR_IN_LINE.finditer(text, *match.span("pairs"))))
         for match in _LABELLED.finditer(text)
         if not KeyValue.within(text, match.start("pairs"), "").in_progress_bar
     ]
-    shapes = [(label.count(" "), *(pair["word"] for pair in pairs)) for label, pairs in lines]
-    labels = Counter(
-        shape for _, shape in {(label, shape) for (label, _), shape in zip(lines, shapes, strict=True)}
-    )
+    labels: dict[tuple[object, ...], set[str]] = {}
+    for label, pairs in lines:
+        labels.setdefault(_shape(label, pairs), set()).add(label)
     found: dict[str, dict[str, int]] = {}
-    for (label, pairs), shape in zip(lines, shapes, strict=True):
-        for pair in pairs if labels[shape] > 1 else pairs[: label.count(" ") < 2]:
-            found.setdefault(pair["word"], {})[f"{label} {pair['word']}"] = pair.end()
+    for label, pairs in lines:
+        is_row = len(labels[_shape(label, pairs)]) > 1 and not any(
+            PROGRESS.fullmatch(it["word"]) for it in pairs
+        )
+        for pair in pairs if is_row else pairs[: label.count(" ") < 2]:
+            if pair is pairs[0] or not _OWN_WORD.search(text[max(0, pair.start() - 40) : pair.start()]):
+                found.setdefault(pair["word"], {})[f"{label} {pair['word']}"] = pair.end()
     return found
+
+
+def _shape(label: str, pairs: list[re.Match[str]]) -> tuple[object, ...]:
+    return label.count(" "), *(pair["word"] for pair in pairs)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ratchet.config import names_time
-from ratchet.reading.fields import COUNTS, FAILED, FAILURE, LAST, PROGRESS, Field, Step, entry_steps
+from ratchet.reading.fields import COUNTS, FAILED, FAILURE, LAST, PROGRESS, STATUS, Field, Step, entry_steps
 from ratchet.reading.printed import is_value
 from ratchet.reading.units import KNOWN_UNIT
 from ratchet.text import one_line
@@ -21,6 +21,7 @@ _STATED_UNIT = re.compile(r"(.*?) ?(?:[(\[](?:\w+ in |in )?([^\s()\[\]]{1,16})[)
 _TITLE_UNIT = re.compile(rf"\bin ({_UNIT}(?![\w/])|[^\W\d]+s(?=[)\]]))")
 _UNIT_COLUMNS = ("unit", "units", "time_unit")
 _LONGEST_LINE = 2000
+_HEADING = re.compile(r"(?!(?i:warn|note|info|debug))[A-Z#]|.*:$")
 _NO_RESULT = re.compile(rf"(?:{FAILURE.pattern}|n/a)\b|-$", re.IGNORECASE)
 _GOOGLE_HEADER = re.compile(r"Benchmark +Time +CPU +Iterations\b")
 _GOOGLE_ROW = re.compile(
@@ -179,14 +180,21 @@ def _rows(
 
 
 def _next_row(lines: Sequence[_Line], index: int, split: Splitter, like: list[str]) -> int | None:
-    """Looks past lines of plain text for a row that has its numbers where this one has them."""
+    """Looks past lines of plain text for a labelled row with its numbers where this one has them.
+
+    A heading begins something else. A line that names the row below it is none.
+    """
     for at in range(index, len(lines)):
         text = lines[at].text[:_LONGEST_LINE].strip()
         if not text or _is_rule(text):
             return None
         if "  " in text if split is _in_columns else len(split(text)) > 1:
-            alike = list(map(_is_number, split(text))) == list(map(_is_number, like))
-            return at if alike and at > index else None
+            cells, passed = split(text), [line.text.strip() for line in lines[index:at]]
+            alike = list(map(_is_number, cells)) == list(map(_is_number, like)) and not _is_number(like[0])
+            headed = any(
+                _HEADING.match(line) and cells[0] not in re.split(r"[\s:'`]|\.+$", line) for line in passed
+            )
+            return at if passed and alike and not headed else None
     return None
 
 
@@ -246,8 +254,8 @@ def _fields(table: _Table) -> Iterator[Field]:
             if unlabelled
             else (tuple(dict.fromkeys((*label[:2], *row))),)
         )
-        has_failed = any(map(FAILURE.fullmatch, cells[1:]))
         stated = {heading.lower(): cell for heading, cell in zip(header, cells, strict=False)}
+        has_failed = any(FAILURE.fullmatch(stated.get(key, "")) for key in STATUS)
         named = [(*columns[n], cells[n]) for n in shown if cells[n] or not history]
         named += [((key,), "", value) for key, _, value in (c.partition("=") for c in cells[width:])]
         span, at, quoted = (line.start, line.start + len(line.text)), 0, one_line(line.text, 120)

@@ -156,6 +156,13 @@ def test_what_is_unclear_is_refused_with_its_cause(tmp_path, text, message):
         read(tmp_path, tabs(text))
 
 
+@pytest.mark.parametrize("words", [" without dropout", " w/ warmup", ", lr 3e-4", "-subtracted advantage"])
+def test_a_change_to_the_baseline_starts_no_segment(tmp_path, words):
+    text = f"ms|status|description / 100|keep|baseline / 90|keep|baseline{words} / 95|discard|b"
+    said = import_log(Project(tmp_path), [log_of(tmp_path, tabs(text))], "log")
+    assert [(a.standing.baseline, a.standing.best) for a in said.arrivals] == [(100, 90)]
+
+
 @pytest.mark.parametrize(
     "again",
     [

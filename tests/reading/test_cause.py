@@ -21,6 +21,8 @@ NO_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB
                 "wandb: Waiting... (failed 1).",
             )
         ),
+        ("raise it\nwandb.errors.UsageError: no key\n", "wandb.errors.UsageError: no key"),
+        ("val error: 0.3\nsrun: error: n1: Out Of Memory\n", "srun: error: n1: Out Of Memory"),
         ("KeyError: 1\nDuring handling\nValueError: bad\nclosing\n", "ValueError: bad"),
         ("a.c:3:1: error: expected ';'\n    3 | }\n      | ^\n", "a.c:3:1: error: expected ';'"),
         ("E  AssertionError: no\n1 failed in 0.1s\n", "1 failed in 0.1s"),

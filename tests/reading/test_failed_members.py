@@ -104,8 +104,21 @@ def test_a_member_that_failed_is_refused_by_name(output, name, member):
             "*.score",
             {"a": 1, "b": 0},
         ),
+        ("name  ms\n------\na   1\nb   9\nMemory in MB\npeak   100\n", "*.ms", {"a": 1, "b": 9}),
+        ("name  ms\n------\na   1\nRunning b...\nb   9\n", "*.ms", {"a": 1, "b": 9}),
+        (
+            "| case | expects | ms |\n|---|---|---|\n| a | ok | 1 |\n| b | error | 9 |\n",
+            "*.ms",
+            {"a": 1, "b": 9},
+        ),
+        ('{"a": {"passed": false, "ms": 1}, "b": {"error": "±0.5", "ms": 9}}\n', "*.ms", {"a": 1, "b": 9}),
+        (
+            "a time: 1 cpu time: 5\nb time: 2 cpu time: 6\n",
+            "* time",
+            {"a time": 1, "b time": 2, "cpu time": 6},
+        ),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_every_member_is_read(output, name, members):
     assert read(output, name).members == members
@@ -177,6 +190,14 @@ def test_a_word_that_several_lines_give_to_different_things_is_refused(labels):
         "step 1 mean: 1\nstep 2 mean: 2\n",
         "DEBUG mean: 1\n[INFO] mean: 2\n",
         "warm min: 0 mean: 1\ndone seconds: 3 mean: 2\n",
+        *(
+            f"{a} mean: 1\n{b} mean: 2\n"
+            for a, b in (("Eval (step 1):", "Eval (step 2):"), ("Epoch (1/2)", "Epoch (2/2)"))
+        ),
+        "Evaluation (12.1s) mean: 1\nEvaluation (12.3s) mean: 2\n",
+        "[INFO] [train.py] mean: 1\n[INFO] [main.py] mean: 2\n",
+        "saved step=1 mean=1\neval step=2 mean=2\n",
+        "epoch,mean\n1,1\n2,2\nconfusion matrix\n50,3\n4,43\n",
         "saved the model mean: 1\nb mean: 2\n",
         "INFO step 1 mean: 1\nINFO step 2 mean: 2\n",
     ],
