@@ -32,7 +32,10 @@ class Submissions:
         change: Change = ()
         objection = submission.objection
         standing = {keep.id for keep in keeps} - {keep.undoes for keep in keeps}
-        if submission.retries in standing:
+        files = changes.Tree(best.commit.files, self.repository.read)
+        if submission.retries in standing and _has_added_lines(
+            _stored_change(self.repository, submission), files
+        ):
             pass  # the best has it, wherever later keeps have moved its lines
         elif submission.commit and (submission.retries or submission.undoes):
             try:
@@ -119,16 +122,30 @@ def _stored_change(repository: Repository, submission: SubmissionRow) -> Change:
 
 
 def _maybe_held(keeps: Sequence[Piece]) -> list[Edit]:
-    """Return the edits that a checkout may hold as they are. One that the person has overwritten is new again."""
+    """Return the edits that a checkout may hold. A line that the person has overwritten counts in its last form."""
     own = [
         keep for keep in keeps if keep.row.route == Route.PERSON and not (keep.row.retries or keep.row.undoes)
     ]
+    edits = []
+    for keep in keeps:
+        later = [one for other in own if keep in own and other.row.id > keep.row.id for one in other.change]
+        for edit in keep.change:
+            for one in later:
+                if one.path == edit.path and _fits_back(edit, one.before) and not _fits_back(edit, one.after):
+                    edit = Edit(edit.path, edit.before, changes.overrule(one, edit.after))
+            edits.append(edit)
+    return edits
 
-    def overwritten(edit: Edit, keep: Piece) -> bool:
-        later = (one for other in own[own.index(keep) + 1 :] for one in other.change if one.path == edit.path)
-        return any(_fits_back(edit, one.before) and not _fits_back(edit, one.after) for one in later)
 
-    return [edit for keep in keeps for edit in keep.change if not (keep in own and overwritten(edit, keep))]
+def _has_added_lines(change: Change, tree: changes.Tree) -> bool:
+    """Check whether a change adds lines, and the files have them all in some place."""
+    added = {
+        (edit.path, line)
+        for edit in change
+        for line in {*changes.lines(edit.after)} - {*changes.lines(edit.before)}
+    }
+    there = {(edit.path, line) for edit in change for line in changes.lines(tree.read(edit.path))}
+    return bool(added) and added <= there
 
 
 def _fits_back(edit: Edit, file: File | None) -> bool:

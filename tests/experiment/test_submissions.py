@@ -137,3 +137,14 @@ def test_a_keep_whose_line_has_moved_is_not_added_again(lab):
         assert lab.json("try")["outcome"] == "kept"
         lab.commit({})
     assert "is empty" in lab.json("retry", 1)["reason"]
+
+
+@pytest.mark.long
+def test_an_agents_keep_stays_beside_a_line_that_the_person_has_changed_twice(lab):
+    for edit in (model(A=90, B=-1), model(A=80, B=-1)):
+        lab.write(edit)
+        lab.ratchet("try")
+    lab.script(then="put B -7")
+    lab.run(1)
+    lab.write(model(A=80, B=-1, D=-2))
+    assert lab.json("try")["value"] == 71
