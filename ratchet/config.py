@@ -327,11 +327,11 @@ class Settings(Section):
         wanted = self.behaviour
         return self.compares_run or (wanted.same is None and bool(wanted.observe or wanted.calls))
 
-    def lookahead(self, slots: int) -> int:
+    def lookahead(self, slots: int, is_time: bool) -> int:
         """Return how many proposals may be made ahead of the slots. By default, none beside a timing metric."""
         if self.evaluate.lookahead is not None:
             return self.evaluate.lookahead
-        return 0 if self.is_timed else slots
+        return 0 if is_time else slots
 
     def metric_definition(self) -> dict[str, Any]:
         """Return the settings that define a run's metric, by dotted key. Changing one needs a new run."""

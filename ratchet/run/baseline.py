@@ -99,7 +99,7 @@ def learn_behaviour(runtime: Runtime) -> None:
 
 def calibrate_pairs(runtime: Runtime) -> None:
     """Time the best against itself on every slot, until the noise of a pair is known well enough to start."""
-    evaluator, pairing, best = runtime.evaluator, runtime.evaluator.pairing, runtime.branch.best
+    evaluator, pairing, best = runtime.evaluator, runtime.pairing, runtime.branch.best
 
     def calibrate(activity: Activity, slot: Slot) -> None:
         residuals = KNOWN_AFTER if is_cheap(evaluator.free_pairs) else 2

@@ -70,7 +70,8 @@ class Reloader:
                 self._rebuild()
             settings = self._runtime.settings.value
             slots = max(1, sum(slot.ready for slot in self._runtime.scheduler.slots))
-            return None if self._watcher.saving else Capacity(slots, settings.lookahead(slots))
+            ahead = settings.lookahead(slots, self._runtime.pairing.is_time)
+            return None if self._watcher.saving else Capacity(slots, ahead)
 
     def _try(self, kind: str, read: Callable[[], None]) -> None:
         try:

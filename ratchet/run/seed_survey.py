@@ -19,7 +19,7 @@ _SMALL, _SDS, _FACTOR, _TRIES = 0.01, 6.0, 1.5, 6
 
 def varies_seeds(runtime: Runtime) -> bool:
     """Check whether seeds are a matter of luck here. For a time or memory, they make the workload."""
-    return not (runtime.evaluator.pairing.timed or runtime.settings.value.metric.name in OWN_METRICS)
+    return not (runtime.pairing.timed or runtime.settings.value.metric.name in OWN_METRICS)
 
 
 def survey_seeds(runtime: Runtime, cancel: Cancel) -> None:

@@ -220,9 +220,7 @@ def _settings(project: Project, run: RunRow, listener: Listener) -> Settings:
 def _claim(runtime: Runtime, keeps: Sequence[ExperimentRow]) -> Claim:
     """Return what these keeps, which follow one another on the branch, have claimed."""
     metric = runtime.settings.value.metric
-    claim = Claim(
-        metric.goal, runtime.ledger.noise, metric.looks_like_time or runtime.evaluator.pairing.timed
-    )
+    claim = Claim(metric.goal, runtime.ledger.noise, metric.looks_like_time or runtime.pairing.timed)
     if not keeps:
         return claim
     last, steps = (

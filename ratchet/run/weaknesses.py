@@ -19,7 +19,7 @@ def note(runtime: Runtime) -> None:
     """Record the weaknesses for `status`, and say the new ones."""
     settings, level, found = runtime.settings.value, runtime.pool.value.level, {}
     known, self_reported_limits = runtime.journal.run.weaknesses, runtime.evaluator.self_reported_limits
-    sealed = settings.sealed or runtime.evaluator.pairing.ratchet_clock is not None
+    sealed = settings.sealed or runtime.pairing.ratchet_clock is not None
     if not sealed:
         found["self-reported"] = (
             "The metric is self-reported, so a candidate could forge it; a `score` step seals it."
@@ -74,7 +74,7 @@ def _luck(runtime: Runtime, plan: Plan) -> tuple[str, str]:
         return "", ""
     cause = "Varying the seeds changes nothing" if plan.varied else f"The steps ignore {SEED}"
     metric = settings.metric
-    if exact and not (settings.evaluate.holdout or metric.looks_like_size or runtime.evaluator.pairing.timed):
+    if exact and not (settings.evaluate.holdout or metric.looks_like_size or runtime.pairing.timed):
         return "this data", f"{cause}, so a keep is only better on this data; `metric.examples` tests more."
     return "", f"{cause}, so a gain holds for one seed or sample only."
 

@@ -82,6 +82,7 @@ class Runtime:
     pool: CurrentPool
     evaluator: Evaluator
     recorder: Recorder
+    pairing: Pairing
     behaviour: Behaviour
     record_path: Path
 
@@ -118,13 +119,13 @@ def open_runtime(
         journal = Journal(store, run, folder, budget, listener, notifier)
         branch, ledger = Branch(repository, store, journal), Ledger(store, journal)
         scheduler = Scheduler(lambda: control.paused)
+        pairing, report = Pairing(store, journal, settings), partial(show_slots, journal)
         pool = CurrentPool(
-            project, repository, branch.base.commit, folder.setup, scheduler, partial(show_slots, journal)
+            project, repository, branch.base.commit, folder.setup, scheduler, report, lambda: pairing.is_time
         )
         stack.enter_context(closing(pool))
         activities = Activities(journal, settings, control, alerts, mode.on_wait, mode.waits_out_outages)
         head_storage = HeadStorage(store, journal, repository, branch, activities)
-        pairing = Pairing(store, journal, settings)
         recorder = Recorder(settings, journal, ledger, pairing, SmallOutputs(folder))
         evaluator = Evaluator(
             settings,
@@ -158,6 +159,7 @@ def open_runtime(
             record_path=mode.scratch.path / "record" if mode.scratch else project.record,
             evaluator=evaluator,
             recorder=recorder,
+            pairing=pairing,
             behaviour=Behaviour(settings, evaluator, pool, branch, journal),
         )
 

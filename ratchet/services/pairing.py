@@ -72,6 +72,11 @@ class Pairing:
             self.take_in(row)
 
     @property
+    def is_time(self) -> bool:
+        """Check whether the metric is a time, in pairs or not. Its unit shows that only after the first measurement."""
+        return self._settings.value.is_timed or self.timed
+
+    @property
     def timed(self) -> bool:
         """Check whether the settings, or the metric's name or unit, say that it is a time to compare in pairs."""
         settings, unit = self._settings.value, self._journal.run.unit

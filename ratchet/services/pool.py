@@ -45,8 +45,9 @@ class SlotPool:
         setup: Path,
         cancel: Cancel,
         report: Report = lambda _: None,
+        is_time: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`report` is told how the launched slots are doing, whenever that changes."""
+        """`report` is told how the launched slots are doing. `is_time` says whether agents would disturb the metric."""
         level = own_level(settings)
         self.folder = project.work
         self.repository = repository
@@ -70,7 +71,7 @@ class SlotPool:
             self.slots, beside_agents = cluster.open(self.folder, cancel), cluster.includes_this_machine
         else:
             self.slots, beside_agents = self._slots(settings), True
-        self.timing_lock = TimingLock(enforced=settings.is_timed and beside_agents)
+        self.timing_lock = TimingLock(enforced=lambda: beside_agents and is_time())
         private_git = PrivateGit(repository, project.work / "git")
         self.workspaces = Workspaces(
             self.folder, self.host, layout, repository, private_git, self.timing_lock
@@ -164,9 +165,10 @@ class CurrentPool:
         setup: Path,
         scheduler: Scheduler,
         report: Report,
+        is_time: Callable[[], bool],
     ) -> None:
         self._project, self._repository, self._base, self._setup = project, repository, base, setup
-        self._scheduler, self._report = scheduler, report
+        self._scheduler, self._report, self._is_time = scheduler, report, is_time
         self._pool: SlotPool | None = None
 
     @property
@@ -179,7 +181,14 @@ class CurrentPool:
         self.close()
         self._report(())
         self._pool = SlotPool(
-            self._project, settings, self._repository, self._base, self._setup, cancel, self._report
+            self._project,
+            settings,
+            self._repository,
+            self._base,
+            self._setup,
+            cancel,
+            self._report,
+            self._is_time,
         )
         self._scheduler.set_slots(self._pool.slots)
 
@@ -209,5 +218,4 @@ def shape(settings: Settings) -> object:
         steps.gpus,
         steps.ray,
         steps.launch,
-        settings.is_timed,
     )

@@ -153,7 +153,8 @@ def night(runtime: Runtime, proposal: ExperimentRow) -> Check:
     length, slots = settings.budget.time or NIGHT, len(runtime.scheduler.slots)
     overhead = (3 + verify.evaluations(settings)) * evaluation
     trial = evaluation * (3 if runtime.journal.run.timing else 1)  # a time takes a look alone and a pair
-    count = fitting(length - overhead, trial, proposal.seconds, slots, settings.lookahead(slots))
+    ahead = settings.lookahead(slots, runtime.pairing.is_time)
+    count = fitting(length - overhead, trial, proposal.seconds, slots, ahead)
     if not count:
         raise SetupError(
             f"No experiment fits in {duration(length)}, beside the baseline and the verification. Raise `budget.time`."

@@ -106,11 +106,12 @@ def test_a_slow_slot_makes_no_false_keep_and_no_false_discard(lab):
 
 
 @pytest.mark.parametrize("lookahead", [None, 2])
-def test_agents_do_not_run_beside_a_timing_metric(lab, lookahead):
+@pytest.mark.parametrize(("name", "value"), [("seconds", "1"), ("work", "1 ms")])
+def test_agents_do_not_run_beside_a_timing_metric(lab, lookahead, name, value):
     lab.share()
     alone = 'mkdir "$SHARED/busy" || touch "$SHARED/clash"; sleep 0.1; rmdir "$SHARED/busy"'
     agent = 'sleep 0.05; [ -e "$SHARED/busy" ] && touch "$SHARED/clash"; put A $((100 + RATCHET_EXPERIMENT))'
-    lab.configure(metric={"name": "seconds"}, evaluate={"run": alone, "score": "echo seconds: 1"})
+    lab.configure(metric={"name": name}, evaluate={"run": alone, "score": f"echo {name}: {value}"})
     lab.configure(evaluate={"lookahead": lookahead})
     lab.script(then=agent)
     assert len(lab.run(5)) == 6
