@@ -18,7 +18,7 @@ import time
 from types import FrameType, ModuleType
 from typing import Any
 
-from .storing import Made, dump, in_project, resolve
+from .storing import Noted, dump, in_project, resolve
 
 _OUT = os.environ.get("RATCHET_OUT", ".")
 _KEPT, _LOOKED_AT, _BYTES = 400, 20_000, 8_000_000  # calls of one function; the bytes that those may take
@@ -54,7 +54,7 @@ class _Recorder:
 
     def __init__(self, names: list[str]) -> None:
         self._names, self._depth = names, 0
-        self._made: dict[int, tuple[Any, Made]] = collections.OrderedDict()
+        self._made: collections.OrderedDict[int, Noted[Any, ...]] = collections.OrderedDict()
         self._calls: collections.Counter[str] = collections.Counter()
         self._bytes: collections.Counter[str] = collections.Counter()
         self._seen: dict[str, set[int]] = collections.defaultdict(set)
@@ -85,10 +85,9 @@ class _Recorder:
         @functools.wraps(init)
         def noting(made: Any, /, *args: Any, **kwargs: Any) -> None:
             init(made, *args, **kwargs)  # first, so that a subclass's call is the one that stays
-            name = f"{type(made).__module__}:{type(made).__qualname__}"
-            self._made[id(made)] = made, Made(name, args, kwargs)
+            self._made[id(made)] = made, args, kwargs
             if len(self._made) > 200_000:
-                del self._made[next(iter(self._made))]
+                self._made.popitem(last=False)
 
         return noting
 

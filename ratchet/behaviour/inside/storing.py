@@ -14,6 +14,7 @@ import sys
 from typing import Any
 
 ROOT = os.path.realpath(os.environ.get("RATCHET_ROOT", "."))
+Noted = tuple  # an object, and the positional and the keyword arguments that it was made with
 
 
 @dataclasses.dataclass
@@ -51,7 +52,7 @@ def is_own(kind: type) -> bool:
 
 
 def dump(
-    args: tuple[Any, ...], kwargs: dict[str, Any], made: dict[int, tuple[Any, Made]] | None = None
+    args: tuple[Any, ...], kwargs: dict[str, Any], made: dict[int, Noted[Any, ...]] | None = None
 ) -> str:
     """`made` says, by id, how the project's objects were made."""
 
@@ -83,7 +84,7 @@ def load(blob: str, *, build: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return args, kwargs
 
 
-def _recipe(value: Any, made: dict[int, tuple[Any, Made]]) -> Made:
+def _recipe(value: Any, made: dict[int, Noted[Any, ...]]) -> Made:
     kind = type(value)
     name = f"{kind.__module__}:{kind.__qualname__}"
     if kind.__module__ == "__main__" or "<" in name:
@@ -91,7 +92,7 @@ def _recipe(value: Any, made: dict[int, tuple[Any, Made]]) -> Made:
     if dataclasses.is_dataclass(value):
         return Made(name, (), {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init})
     if id(value) in made:
-        return made[id(value)][1]
+        return Made(name, *made[id(value)][1:])
     if not any({"__init__", "__new__"} & vars(base).keys() for base in kind.__mro__[:-1]):
         return Made(name, (), {})
     raise pickle.PicklingError(f"it is not known how this {kind.__qualname__} was made")
