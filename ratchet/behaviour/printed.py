@@ -37,11 +37,13 @@ _CHATTER = re.compile(
     r"(?i)outlier|\b(low|high) (mild|severe)|performance has|change (in performance|within noise)|^\s*change:|\(p = "
     rf"|times (faster|slower)|' ran$|^  \S.* ran$|\(time in |\[{_UNIT}\]"
     r"|machine_info|load average|^\W*benchmark\b.*--$|slowest"
+    r"|^Benchmarking .*: (Warming up|Collecting|Analyzing)"
 )
 # What they say in every run. It is compared, but it is no result.
 _BANNER = re.compile(
     r"Benchmark \d+: |(platform|rootdir:|plugins:|cachedir:|configfile:|benchmark:|collected|Legend:|  OPS:) ?"
     r"|.*\[ *\d+%\]$|\W*\d+ passed|Gnuplot |running \d+ test|test result:|(goos|goarch|pkg|cpu): |PASS$|Wrote benchmark"
+    r"|Benchmarking |.*\bCriterion\.rs"
 )
 _RULE = re.compile(r"([-=_*─━])\1{3,}")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -109,6 +109,24 @@ def test_nothing_is_left_of_a_benchmarking_tools_own_words():
         assert expected(text.format(1.5) + "sum 3", text.format(1.7) + "sum 3").size == 1
 
 
+CRITERION = """\
+WARNING: HTML report generation will become a non-default optional feature in Criterion.rs 0.4.0.
+Benchmarking total
+Benchmarking total: Warming up for 1.0000 s
+Benchmarking total: Collecting 100 samples in estimated {0} s ({1} iterations)
+Benchmarking total: Analyzing
+total                   time:   [{0} {2} {0} {2} {0} {2}]
+"""
+
+
+def test_criterions_progress_is_no_result_and_no_difference():
+    runs = [CRITERION.format(seconds, "10k", "µs") for seconds in (1.66, 1.55)]
+    assert expected(*runs).size == 0
+    base, faster = expected(*(run + "sum 3" for run in runs)), CRITERION.format(1.0, "59M", "ns")
+    assert base.contrast(f"{faster}sum 3".encode()) is None
+    assert base.contrast(f"{faster}sum 4".encode())
+
+
 def test_the_tolerance_and_the_metrics_pattern_are_used():
     assert expected("x 1.00", tolerance=0.02).contrast(b"x 1.01") is None
     assert expected("x 1.0000000000001", tolerance=0).contrast(b"x 1.0000000000002")
