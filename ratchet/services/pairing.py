@@ -148,6 +148,10 @@ class Pairing:
             habits = [self._habit(usage) for usage in looks]
             if trouble := next(filter(None, map(_conflict, looks)), None) or (all(habits) and habits[-1]):
                 return Choice(Way.IN_TURN, f"`run` {trouble}")
+        # A benchmark that times itself may time very little of its run, so there any new use of threads counts.
+        parallel = [list(map(_parallel_seconds, looks)) for looks in seen]
+        if self.ratchet_clock is None and max(map(min, parallel)) > 2 * min(map(max, parallel)):
+            return Choice(Way.IN_TURN, "`run` keeps more threads busy in one of the two versions")
         together, in_turn = self.noise(slot, Way.TOGETHER), self.noise(slot, Way.IN_TURN)
         if min(together.df, in_turn.df) >= KNOWN_AFTER and 2 * in_turn.sd + LAYOUT_BIAS < together.sd:
             return Choice(Way.IN_TURN, "that is the less noisy way here")
@@ -187,7 +191,7 @@ class Pairing:
     def _habit(self, usage: Usage) -> str | None:
         """Say how a step that ran alone differs from one busy thread, if it does."""
         wall = usage.wall_seconds
-        if max(usage.parallel_seconds, usage.cpu_seconds - wall - 0.005) > _PARALLEL_SHARE * wall:
+        if _parallel_seconds(usage) > _PARALLEL_SHARE * wall:
             return "keeps more than one thread busy"
         # Other work on the machine stretches the wall time and the waits in the kernel, but not a sleep.
         asleep = usage.idle_seconds / (usage.idle_seconds + usage.cpu_seconds) if usage.idle_seconds else 0.0
@@ -195,6 +199,11 @@ class Pairing:
         if share > _IDLE_SHARE and self.ratchet_clock != CPU_SECONDS:
             return f"sleeps or waits for {share:.0%} of its time"
         return None
+
+
+def _parallel_seconds(usage: Usage) -> float:
+    """Return how long several threads were busy: as seen, or as shown by more CPU time than the clock allows."""
+    return max(usage.parallel_seconds, usage.cpu_seconds - usage.wall_seconds - 0.005)
 
 
 def _conflict(usage: Usage) -> str | None:

@@ -64,6 +64,23 @@ def test_the_way_follows_what_either_version_does_alone(memory, usage, why):
     assert memory.live.choose("another slot", "plain").way is Way.IN_TURN
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "way"),
+    [
+        ([0, 0, 0], [0.01, 0.012], Way.IN_TURN),
+        ([0.004, 0, 0], [0.02], Way.IN_TURN),
+        ([0, 0, 0], [0.01, 0], Way.TOGETHER),  # the machine's doing
+        ([0.01, 0.02, 0.01], [0.03, 0.02], Way.TOGETHER),  # the runtime's own threads
+    ],
+)
+def test_threads_in_a_short_timed_part_of_a_long_run_get_their_cores(memory, old, new, way):
+    for tree, looks in (("old", old), ("new", new)):
+        for seconds in looks:
+            memory.add(tree, usage={"parallel_seconds": seconds})
+    assert memory.live.choose("0", "old", "new").way is memory.live.choose("0", "new", "old").way is way
+    assert memory.live.choose("0", "new").way is Way.TOGETHER
+
+
 def test_a_best_that_fails_beside_itself_is_timed_in_turn(memory):
     memory.add("base")
     for _ in range(3):
