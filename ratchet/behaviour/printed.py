@@ -22,28 +22,29 @@ from ratchet.config import Metric, names_memory, names_time
 _VALUE = re.compile(
     r"(?<![\w.])(?:0x[\da-fA-F]+|(?=[\da-f]{8})\d*[a-f][\da-f]*(?![\w+-])|[\da-f]{8}(?:-[\da-f]{4,12}){4}"
     r"|[-+]?(?:\d+\.\d+|\.\d+|\d+)(?:[eE][-+]?\d+)?(?:\.\d+)*|(?=\w{0,40}\d)\w{6,})"
-    r"|(?<=/tmp)\w{6,}"
+    r"|(?<![\w./])(?:/[\w.-]+){2,}"  # a whole path, since a temporary name need not have a digit
 )
 _UNIT = r"(?:[pnuµμm]?s|[nuµμm]?secs?|(?:nano|micro|milli)?seconds?|mins?|minutes?|[kKMG]i?B|[kKMG]?Hz)"
 _REPEATS = r"(?:runs?|rounds?|loops?|iter(?:ation)?s?|samples?)"
 _AFTER_READING = re.compile(
-    rf"\s*(?:{_UNIT}(?:/\w+)?|[\w ]{{0,12}}?(?:/|per )(?:s|sec|second|op|iter))(?!\w)"
+    rf"\s*(?:{_UNIT}(?:/\w+)?|(?:h\d+)?m[\d.]+s|[\w ]{{0,12}}?(?:/|per )(?:s|sec|second|op|iter))(?!\w)"
 )
 _AFTER_COUNT = re.compile(rf"\s*{_REPEATS}\b")
 _LABEL = re.compile(r"([^\W\d][\w./-]*(?: [^\W\d][\w./-]*){0,2})(?: ?[(\[]\w+[)\]])?[\"']?\s*[:=]?\s*$")
 _NAMES_READING = re.compile(r"(?i)(^|[\W_])(elapsed|took|wall|cpu|real|user|sys|timestamp|datetime)($|[\W_])")
 # What benchmarking tools say about their timings, and only in some runs.
 _CHATTER = re.compile(
-    r"(?i)outlier|\b(low|high) (mild|severe)|performance has|change (in performance|within noise)|^\s*change:|\(p = "
+    r"(?i)outliers (among|were detected)|^\s*\d+ \(.*%\) (low|high) (mild|severe)|^\W*progress\b"
+    r"|performance has|change (in performance|within noise)|^\s*change:|\(p = "
     rf"|times (faster|slower)|' ran$|^  \S.* ran$|\(time in |\[{_UNIT}\]"
-    r"|machine_info|load average|^\W*benchmark\b.*--$|slowest"
+    r"|machine_info|load average|^\W*benchmark\b.*--$|slowest (\d+ )?(durations|run took)"
     r"|^Benchmarking .*: (Warming up|Collecting|Analyzing)"
 )
 # What they say in every run. It is compared, but it is no result.
 _BANNER = re.compile(
     r"Benchmark \d+: |(platform|rootdir:|plugins:|cachedir:|configfile:|benchmark:|collected|Legend:|  OPS:) ?"
     r"|.*\[ *\d+%\]$|\W*\d+ passed|Gnuplot |running \d+ test|test result:|(goos|goarch|pkg|cpu): |PASS$|Wrote benchmark"
-    r"|Benchmarking |.*\bCriterion\.rs"
+    r"|Benchmarking |.*\bCriterion\.rs|\d+ loops?, best of|  Outliers: 1 Standard"
 )
 _RULE = re.compile(r"([-=_*─━])\1{3,}")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -76,20 +77,23 @@ class Expected:
 
     def __init__(self, runs: Sequence[bytes], metric: Metric, tolerance: float) -> None:
         self._metric, self._tolerance, self._runs = metric, tolerance, runs
-        self._timed = self._shuffled = False
+        self._noisy = False  # it has readings, or something in it varies
+        self._shuffled: set[frozenset[str]] = set()  # the punctuation of lines whose words come in any order
         texts = [_text(data) for data in runs]
         lines = [self._read(text) for text in texts]
-        self._timed = len(set(texts)) > 1 or any(None in line.values for line in lines[0])
+        self._noisy = len(set(texts)) > 1 or any(None in line.values for line in lines[0])
         orders = defaultdict(set)
         for one in lines if len(set(texts)) > 1 else ():
             for line in one:
                 orders[_sorted_words(line.text)].add(line.text)
         counts = [Counter(line.text for line in one) for one in lines]
-        self._shuffled = any(
-            len(found) > 1 and any(counts[0][text] != other[text] for text in found for other in counts)
+        self._shuffled = {
+            _punctuation(text)
             for found in orders.values()
-        )
-        lines = [self._read(text) for text in texts] if self._timed else lines
+            for text in found
+            if len(found) > 1 and any(counts[0][text] != other[text] for other in counts)
+        }
+        lines = [self._read(text) for text in texts] if self._noisy else lines
         self._learn(lines)
         steady = [self._steady(one) for one in lines]
         self._ordered = not any(self._first_contrast(steady[0], other) for other in steady[1:])
@@ -99,7 +103,7 @@ class Expected:
     def size(self) -> int:
         """Return how many lines are left that may hold a result."""
         told = (line for line in self._lines if line.text.strip())
-        if not self._timed:
+        if not self._noisy:
             return sum(1 for _ in told)
         if b'"machine_info"' in self._runs[0]:  # pytest-benchmark's report
             return 0
@@ -119,13 +123,14 @@ class Expected:
     def _read(self, text: str) -> list[Line]:
         lines = []
         for row in text.split("\n"):
-            row = row.rstrip("\r").rpartition("\r")[2] if self._timed else row
-            if not (self._timed and (not row.strip() or _CHATTER.search(row))):
-                lines.append(self._line(_sorted_words(row) if self._shuffled else row))
+            row = row.rstrip("\r").rpartition("\r")[2] if self._noisy else row
+            if not (self._noisy and (not row.strip() or _CHATTER.search(row))):
+                shuffled = self._shuffled and _punctuation(row) in self._shuffled
+                lines.append(self._line(_sorted_words(row) if shuffled else row))
         return lines
 
     def _line(self, text: str) -> Line:
-        shape, values, labelled, at = [], list[str | None](), [], 0
+        shape, values, labelled, counts, at = [], list[str | None](), [], [], 0
         own = (
             [found.span(1) for found in re.finditer(self._metric.pattern, text)]
             if self._metric.pattern
@@ -139,14 +144,16 @@ class Expected:
             unit = _AFTER_READING.match(text, found.end())
             named = label is not None and self._names_reading(label[1])
             continues = bool(values) and values[-1] is None and between.strip() in ("±", "+/-", ",", ":")
-            counts = None in values and _AFTER_COUNT.match(text, found.end())
-            reading = unit or named or counts or any(start <= found.start() < end for start, end in own)
+            counts += [len(values)] if _AFTER_COUNT.match(text, found.end()) else []
+            reading = unit or named or any(start <= found.start() < end for start, end in own)
             values.append(None if reading or (continues and between != ", ") else found[0])
             labelled.append(label is not None)
             shape.append(between)
             at = unit.end() if unit else found.end()
+        for index in counts if None in values else ():  # how often a tool repeats follows from the time
+            values[index] = None
         whole = "\0".join([*shape, text[at:]])
-        if self._timed and (None in values or _RULE.search(whole)):
+        if self._noisy and (None in values or _RULE.search(whole)):
             whole = _RULE.sub("—", "".join(whole.split()) if None in values else whole)
         return Line(text, whole, tuple(values), tuple(labelled))
 
@@ -168,7 +175,7 @@ class Expected:
                 unsteady.append(next(filter(None, (first, *others)))[0])
                 continue
             width = range(len(first[0].values))
-            for column in width if self._timed else ():
+            for column in width if self._noisy else ():
                 self._learn_column(shape, column, first, others)
             varying = [first[0].values[at] is None or (shape, at) in self._columns for at in width]
             if sum(varying) >= 2 and not any(first[0].labelled[at] and not varying[at] for at in width):
@@ -274,6 +281,10 @@ def _order(line: Line) -> tuple[str, list[str]]:
         return value
 
     return line.shape, [rounded(value or "") for value in line.values]
+
+
+def _punctuation(text: str) -> frozenset[str]:
+    return frozenset(re.sub(r"[\w\s.+-]+", "", text))
 
 
 def _sorted_words(text: str) -> str:

@@ -42,6 +42,35 @@ CASES = {
         "in /x/zxcvbn now\nok",
         "in /x/qwerty now\nno",
     ),
+    "an order beside a set": (
+        ["{'a', 'b'}\n[1, 2]", "{'b', 'a'}\n[1, 2]"],
+        "{'a', 'b'}\n[1, 2]",
+        "{'a', 'b'}\n[2, 1]",
+    ),
+    "a set that seemed steady beside one that was not": (
+        ["{'a', 'b'}\n{'c', 'd'} 1", "{'b', 'a'}\n{'c', 'd'} 1"],
+        "{'a', 'b'}\n{'d', 'c'} 1",
+        "{'a', 'b'}\n{'c', 'd'} 2",
+    ),
+    "a log beside a set": (
+        ["{'a', 'b'}\n19:35:01,020 INFO sum 4", "{'b', 'a'}\n19:35:02,340 INFO sum 4"],
+        "{'a', 'b'}\n19:35:07,111 INFO sum 4",
+        "{'a', 'b'}\n19:35:07,111 INFO sum 3",
+    ),
+    "a temporary name without a digit": (
+        ["in /tmp/tmp28xwsmar: 5 files", "in /tmp/tmpa_9kq2bb: 5 files"],
+        "in /tmp/tmpovpxxqfa: 5 files",
+        "in /tmp/tmp28xwsmar: 6 files",
+    ),
+    "a steady path": (["/a/b/c.txt"] * 2, "/a/b/c.txt", "/a/b/d.txt"),
+    "timeit": (
+        ["100 loops, best of 5: 2.9 msec per loop\nsum 3"] * 2,
+        "500 loops, best of 5: 410 usec per loop\nsum 3",
+        "100 loops, best of 5: 2.9 msec per loop\nsum 4",
+    ),
+    "progress by the clock": (["progress: 19/30\nsum 3 in 1m3s"] * 2, "sum 3 in 0m1s", "sum 4 in 1m3s"),
+    "a result about outliers": (["outliers: 9\ntook 1 s"] * 2, "outliers: 9", "outliers: 0\ntook 1 s"),
+    "a result about the slowest": (["slowest car 9\ntook 1 s"] * 2, "slowest car 9", "slowest car 8"),
     "rounding": (["x 0.30000000000000004"] * 2, "x 0.3", "x 0.3000001"),
     "the last digit": (["x 1.234567"] * 2, "x 1.234568", "x 1.234571"),
     "a residual": (["error 2e-16"] * 2, "error 7e-15", "error 1e-6"),
@@ -91,6 +120,7 @@ def test_only_a_real_difference_counts(case):
         ("took 3 ms", "took 3 ms"),
         ("0.31", "0.35"),
         ("a81f0c22", "77b1e09d"),
+        ("100 loops, best of 5: 2.9 msec per loop",) * 2,
     ],
 )
 def test_nothing_is_left_of_readings_alone(runs):
