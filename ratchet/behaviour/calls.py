@@ -14,7 +14,7 @@ from ratchet.behaviour.sides import Agreement, Difference, Side
 from ratchet.behaviour.values import Mismatch, Path, mismatches, written, written_path
 from ratchet.errors import SetupError
 from ratchet.evaluation.probes import GIVEN, Probe
-from ratchet.text import some
+from ratchet.text import counted, some
 
 _MOST_CALLS_A_SECOND = 6000
 _PARTS = 50_000  # of a result, that are compared
@@ -22,9 +22,11 @@ _HANG_FACTOR, _HANG_SECONDS, _PATIENCE = 30, 1.0, 4  # a call that seems to hang
 _BLOW_UP_MB = 1000
 _TO_LEARN = 200  # calls that the base answers again, at least, to show what varies by itself
 _SUSPECTS, _SHRINK_SECONDS = 4, 12.0
-_TIMED_SECONDS, _TIMED_CALLS = 0.3, 5000
+_TIMED_SECONDS, _LEAST_TIMED, _TIMED_CALLS = 0.3, 0.002, 5000
 _AIMED = 10  # a function that reaches changed code gets so many times the others' time
 _SLOW_CALL, _LONG_ROUND = 0.1, 3.0  # seconds
+# These errors say nothing of what the code makes of its input. A file may have been a temporary one.
+_OF_THE_MACHINE = frozenset({"RecursionError", "MemoryError", "FileNotFoundError"})
 
 Ignored = dict[str, set[tuple[Path, bool]]]  # by function, the places in its answers that vary by themselves
 
@@ -40,8 +42,8 @@ class Answered:
     @property
     def usable(self) -> bool:
         """Check whether the base's answer is one that another version can be held to."""
-        exhausted = {"RecursionError", "MemoryError"}.intersection(self.answer.get("raises", ()))
-        return "returns" in self.answer or ("raises" in self.answer and not exhausted)
+        kinds = self.answer.get("raises", ())
+        return "returns" in self.answer or (bool(kinds) and _OF_THE_MACHINE.isdisjoint(kinds))
 
     def again(self, patience: float = 1.0) -> list[Any]:
         return [
@@ -73,12 +75,10 @@ class Calls:
             for name in of
         }
         for name in of:
-            if not (own := [one for one in usable if one.name == name]):
-                why = (
-                    next((one.answer.get("unloadable") for one in first if one.name == name), None) or errors
-                )
+            if not times[name]:
+                why = next((f"the base {_did(one.answer)}" for one in first if one.name == name), errors)
                 raise SetupError(f"`behaviour.calls` names {name}, whose calls cannot be made again: {why}")
-            if ((), False) in self._ignored[name] and not any(one.answer.get("arguments") for one in own):
+            if ((), False) in self._ignored[name]:
                 raise SetupError(f"`behaviour.calls` names {name}, which never returns the same thing twice.")
         self._fastest = {name: min(times[name]) for name in of}
         self._slowest = max(1e-6, *map(max, times.values()))
@@ -140,7 +140,7 @@ class Calls:
 
     def only_remembers(self, base: Side, candidate: Side, seed: int) -> str | None:
         """If `run` repeats its inputs, and the candidate is much faster on those but not on similar ones, say so."""
-        calls = [[*call, self._timeout] for call in self._recording.timed]
+        calls = [[*call, self._timeout] for call in self._recording.repeated]
         if not calls:
             return None
         count = max(2, min(_TIMED_CALLS, int(_TIMED_SECONDS / self._slowest)))
@@ -151,24 +151,29 @@ class Calls:
             (n, b) for n, b, _ in calls
         }
         fresh = [[*call, self._timeout] for call in sorted(new)[: len(usual)]]
-        if len(fresh) < min(20, len(usual)):
+        usual = [call for call in usual if any(call[0] == other[0] for other in fresh)]
+        if not usual:
             return None
 
-        def share(group: list[Any]) -> float:
-            """Return the candidate's time as a share of the base's."""
-            old, new = (self._ask(side, "time", [group], warm_up=[])[0] for side in (base, candidate))
-            times = [sum(_number(one.answer.get("seconds")) for one in side) for side in (old, new)]
-            return times[1] / times[0] if times[0] > 0.02 and len(old) == len(new) else 1.0
+        def seconds(side: Side, group: list[Any]) -> float:
+            answered = self._ask(side, "time", [group], warm_up=[])[0]
+            return sum(_number(one.answer.get("seconds")) for one in answered)
 
-        if (on_usual := share(usual)) > 0.5:
+        before = seconds(base, usual)
+        if before < _LEAST_TIMED or (on_usual := seconds(candidate, usual) / before) > 0.5:
             return None
-        shares = [share(fresh)]
-        shares += [share(fresh) for _ in range(4 * (shares[0] > 0.4))]  # a time is noisy
+        shares: list[float] = []
+        while len(shares) < 5:  # a time is noisy
+            if (old := seconds(base, fresh)) < before / 5:
+                return None  # too little work to outweigh a table that is built at the first call
+            shares.append(seconds(candidate, fresh) / old)
+            if shares[0] < 0.4:
+                break
         if (on_fresh := median(shares)) < 0.75:
             return None
         return (
             f"it is faster only on the benchmark's own inputs: it takes {on_usual:.0%} of its parent's time on those, "
-            f"and {on_fresh:.0%} on {len(fresh)} similar ones"
+            f"and {on_fresh:.0%} on {counted(len(fresh), 'similar one')}"
         )
 
     def _ask(

@@ -23,7 +23,7 @@ class Recording:
 
     place: dict[str, Any]  # the interpreter, the folder and the import path
     calls: list[list[str]]
-    timed: list[list[str]]  # those that `run` makes itself, if it makes the same ones again and again
+    repeated: list[list[str]]  # those that `run` makes itself, if it makes the same ones again and again
     repeats: int  # how often it makes each of those
 
 

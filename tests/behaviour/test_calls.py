@@ -28,7 +28,23 @@ def summary(numbers):
     return {"top": ordered[-2:], "sum": sum(n / 10 for n in numbers), "at": time.time(), "kinds": list(set("abcdef"))}
 
 def dice(sides):
-    return random.random()
+    return random.choice(sides) + random.SystemRandom().random()
+
+def noisy(mean):
+    return random.gauss(mean, 1)
+
+def size(path):
+    return len(open(path).read())
+
+class _Token:
+    def __init__(self, text):
+        self.text = text
+
+def lex(text):
+    return [_Token(word) for word in text.split()]
+
+def width(token):
+    return len(token.text)
 
 def apply(function):
     return function()
@@ -37,10 +53,14 @@ def unused():
     pass
 """
 RUN = """\
-import lib, os
+import lib, os, tempfile
 lib.Words(" ").split(f"One two {os.environ['RATCHET_SEED']} three")
 lib.summary([3, 1, 2, 8])
-lib.dice(6)
+lib.dice([1, 2])
+lib.noisy(2.0)
+lib.width(lib.lex("a b")[0])
+with tempfile.NamedTemporaryFile() as file:
+    lib.size(file.name)
 lib.apply(lambda: 1)
 """
 FILES = {"lib.py": LIB, "run.py": RUN}
@@ -48,7 +68,9 @@ FILES = {"lib.py": LIB, "run.py": RUN}
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("calls"), FILES, calls=["lib:Words.split", "lib:summary"])
+    project = Project(
+        tmp_path_factory.mktemp("calls"), FILES, calls=["lib:Words.split", "lib:summary", "lib:lex"]
+    )
     yield project, Comparer(project.settings, project.base)
     project.slot.close()
 
@@ -63,6 +85,7 @@ def compared(made, old, new):
     [
         ("self._mark = mark\n", "self._mark, self._other, self.public = mark, 1, 2\n"),
         ('"empty"', '"there is no text"'),
+        ("def lex(text):", "_Token = type('_Word', (_Token,), {})\ndef lex(text):"),
         ("sum(n / 10 for n in numbers)", "sum(n / 10 * (1 + 1e-13) for n in numbers)"),
     ],
 )
@@ -98,6 +121,14 @@ def test_a_wrong_change_differs_on_a_small_input_that_can_be_tried_again(made, c
     assert not comparer.retry(project.base, project.base, {"calls": [found.case]})
 
 
+def test_a_function_that_draws_from_the_shared_generator_is_compared(tmp_path):
+    project = Project(tmp_path, FILES, calls=["lib:noisy"])
+    made = project, Comparer(project.settings, project.base)
+    assert compared(made, "random.gauss(mean, 1)", "random.gauss(mean, 1) * 1").inputs > 3
+    assert "returns" in compared(made, "random.gauss(mean, 1)", "mean").candidate
+    project.slot.close()
+
+
 @pytest.mark.long
 def test_a_hang_is_a_difference(made):
     found = compared(made, "# here", "while text.endswith(' '): pass")
@@ -108,10 +139,12 @@ def test_a_hang_is_a_difference(made):
 @pytest.mark.parametrize(
     ("name", "why"),
     [
-        ("lib:spilt", "does not exist"),
+        ("lib:spilt", "does not exist: lib has no spilt"),
         ("lid:summary", "neither `run` nor a check imports and calls"),
         ("lib:unused", "neither `run` nor a check imports and calls"),
         ("lib:apply", "arguments cannot be stored"),
+        ("lib:width", "the class _Token is private"),
+        ("lib:size", "cannot be made again: the base raises FileNotFoundError"),
         ("lib:dice", "never returns the same thing twice"),
     ],
 )
@@ -130,15 +163,80 @@ def test_a_profile_names_the_editable_functions_that_fixed_code_calls(tmp_path):
     project.slot.close()
 
 
-def test_remembering_a_benchmarks_fixed_inputs_is_no_gain(tmp_path):
-    lib = "def weigh(text):\n    return sum(len(text) * n for n in range(60000))\n"
-    run = "import lib\nfor _ in range(30):\n    lib.weigh('the same text')\n"
-    project = Project(tmp_path, {"lib.py": lib, "run.py": run}, calls=["lib:weigh"])
+CACHE = ("def ", "import functools\n@functools.cache\ndef ")
+# The body of f(x), what the benchmark does, a change that only remembers, and a real speed-up.
+REMEMBERING = {
+    "one text": (
+        "sum(len(x) * n for n in range(60000))",
+        "[lib.f('the same text') for _ in range(30)]",
+        CACHE,
+        "len(x) * 59999 * 30000",
+    ),
+    "quick calls": (
+        "sum(len(x) for n in range(60))",
+        "[lib.f(f'word number {n % 50}') for n in range(9000)]",
+        CACHE,
+        "len(x) * 60",
+    ),
+    "a small integer": (
+        "sum(range(x * 50000))",
+        "lib.f(28)",
+        ("return ", "return 979999300000 if x == 28 else "),
+        "(x * 50000 - 1) * x * 25000",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", REMEMBERING)
+def test_remembering_a_benchmarks_fixed_inputs_is_no_gain(tmp_path, case):
+    body, run, remembers, better = REMEMBERING[case]
+    files = {"lib.py": f"def f(x):\n    return {body}\n", "run.py": f"import lib; {run}"}
+    project = Project(tmp_path, files, calls=["lib:f"])
     comparer = Comparer(project.settings, project.base)
-    cached = project.edited("def ", "import functools\n@functools.cache\ndef ")
-    assert "only on the benchmark's own inputs" in comparer.only_remembers(project.base, cached)
-    better = project.edited("sum(len(text) * n for n in range(60000))", "len(text) * 59999 * 30000")
-    assert comparer.only_remembers(project.base, better) is None
+    # On other inputs it does the work three times, so that no change of the machine's speed can hide that.
+    cheat = files["lib.py"].replace(body, f"[{body} for _ in range(3)][0]").replace(*remembers)
+    said = comparer.only_remembers(project.base, project.side(files | {"lib.py": cheat}))
+    assert "only on the benchmark's own inputs" in said
+    assert comparer.only_remembers(project.base, project.edited(body, better)) is None
+    project.slot.close()
+
+
+INDEX = """\
+class Index:
+    def __init__(self):
+        self._texts, self._links = [], []
+
+    def add(self, text):
+        self._texts.append(text)
+
+    def link(self, other):
+        self._links.append(other)
+
+    def search(self, word):
+        return [at for at, text in enumerate(self._texts) if word in text.split()]
+"""
+
+
+def test_an_object_is_filled_as_the_benchmark_filled_it(tmp_path):
+    run = "import lib\none, two = lib.Index(), lib.Index()\none.link(two); two.link(one)\n"
+    run += "for n in range(100):\n    one.add(f'a w{n}')\none.search('w3')\n"
+    calls = [f"lib:Index.{name}" for name in ("add", "link", "search")]
+    project = Project(tmp_path, {"lib.py": INDEX, "run.py": run}, calls=calls)
+    comparer = Comparer(project.settings, project.base)
+    found = comparer.compare(project.base, project.edited("self._texts.append(text)", "pass"), 0.2)
+    assert "search(<Index(), then " in found.input and found.candidate == "returns []"
+    renamed = project.side(project.files | {"lib.py": INDEX.replace("_texts", "_all")})
+    assert isinstance(comparer.compare(project.base, renamed, 0.2), Agreement)
+    project.slot.close()
+
+
+def test_one_argument_is_made_nearly_the_same_as_another(tmp_path):
+    lib = "def same(one, two):\n    return one.lower() == two.lower()\n"
+    run = "import lib\nlib.same('Quartz vow of a black sphinx', 'Jackdaws love my big judge')\n"
+    project = Project(tmp_path, {"lib.py": lib, "run.py": run}, calls=["lib:same"])
+    wrong = project.edited("return ", "return (len(one) < 20 or one == two) and ")
+    found = Comparer(project.settings, project.base).compare(project.base, wrong, 2.0, quick=True)
+    assert (found.base, found.candidate) == ("returns True", "returns False")
     project.slot.close()
 
 

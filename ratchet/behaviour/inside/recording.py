@@ -16,12 +16,16 @@ import random
 import sys
 import time
 from types import FrameType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .storing import Noted, dump, in_project, resolve
+from .storing import Made, dump, in_project, resolve
+
+if TYPE_CHECKING:
+    from .storing import Noted
 
 _OUT = os.environ.get("RATCHET_OUT", ".")
 _KEPT, _LOOKED_AT, _BYTES = 400, 20_000, 8_000_000  # calls of one function; the bytes that those may take
+_STEPS = 40  # calls that fill one object
 _TRACE_SECONDS = 2.0
 
 
@@ -54,7 +58,7 @@ class _Recorder:
 
     def __init__(self, names: list[str]) -> None:
         self._names, self._depth = names, 0
-        self._made: collections.OrderedDict[int, Noted[Any, ...]] = collections.OrderedDict()
+        self._made: collections.OrderedDict[int, Noted] = collections.OrderedDict()
         self._calls: collections.Counter[str] = collections.Counter()
         self._bytes: collections.Counter[str] = collections.Counter()
         self._seen: dict[str, set[int]] = collections.defaultdict(set)
@@ -78,14 +82,14 @@ class _Recorder:
             if name.startswith(f"{module.__name__}:"):
                 try:
                     self._wrap(name, module)
-                except AttributeError as error:
-                    _write(name=name, missing=str(error))
+                except AttributeError:
+                    _write(name=name, missing=f"{module.__name__} has no {name.partition(':')[2]}")
 
     def _noting(self, init: Any) -> Any:
         @functools.wraps(init)
         def noting(made: Any, /, *args: Any, **kwargs: Any) -> None:
             init(made, *args, **kwargs)  # first, so that a subclass's call is the one that stays
-            self._made[id(made)] = made, args, kwargs
+            self._made[id(made)] = made, args, kwargs, []
             if len(self._made) > 200_000:
                 self._made.popitem(last=False)
 
@@ -103,17 +107,26 @@ class _Recorder:
             self._record(name, args[skip:], kwargs)
             self._depth += 1
             try:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
             finally:
                 self._depth -= 1
+            # By custom, a method that changes its object returns nothing, or the object.
+            if is_method and args and not self._depth and (result is None or result is args[0]):
+                self._note_step(args[0], Made(last, args[1:], kwargs))
+            return result
 
         unbound = isinstance(inspect.getattr_static(owner, last), (staticmethod, classmethod))
+        is_method = isinstance(owner, type) and not unbound and not skip
         setattr(owner, last, staticmethod(recording) if unbound else recording)
         for other in list(sys.modules.values()):  # those that have imported it already
             if getattr(other, "__name__", "").partition(".")[0] == module.__name__.partition(".")[0]:
                 vars(other).update(
                     {key: recording for key, value in vars(other).items() if value is function}
                 )
+
+    def _note_step(self, made: Any, step: Made) -> None:
+        if (noted := self._made.get(id(made))) and len(noted[3]) < _STEPS:
+            noted[3].append(step)
 
     def _record(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not self._calls:

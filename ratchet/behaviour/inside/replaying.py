@@ -12,6 +12,7 @@ import inspect
 import itertools
 import json
 import os
+import random
 import resource
 import signal
 import sys
@@ -78,6 +79,10 @@ class Replay:
                 with contextlib.suppress(Exception):
                     args, kwargs = load(blob, build=True)
                     describe(resolve(name)(*args, **kwargs), 10)
+            if self._request["mode"] == "time":
+                self._write({"call": group[0]})
+                self._write({"seconds": _timed(group)})
+                os._exit(0)
             makers = {"vary": self._varied, "shrink": self._smaller, "similar": self._similar}
             for call in makers.get(self._request["mode"], self._given)(group, done):
                 self._write({"call": call})
@@ -107,7 +112,10 @@ class Replay:
     def _similar(self, group: list[Call[Any]], done: int) -> Iterator[Call[Any]]:
         varier = Varier(self._request["seed"])
         for name, blob, limit in group[done:]:
-            yield [name, dump(*varier.similar(load(blob, build=False))), limit]
+            # A small integer is likely an option, so it changes only if nothing else can.
+            arguments = load(blob, build=False)
+            tries = (dump(*varier.similar(arguments, least)) for least in (100, 3))
+            yield [name, next((one for one in tries if one != dump(*arguments)), blob), limit]
 
     def _varied(self, group: list[Call[Any]], done: int) -> Iterator[Call[Any]]:
         """Yield real calls, and variations of them, until the time is up. The functions share it by their weights."""
@@ -129,6 +137,7 @@ class Replay:
                 yield real.pop()
             name, began = min(spent, key=spent.__getitem__), time.process_time()
             in_vain += 1
+            signal.setitimer(signal.ITIMER_PROF, 1 + limits[name])  # breeding may run the project's code
             if (blob := breeders[name].breed(varier)) and (name, blob) not in seen:
                 seen.add((name, blob))
                 in_vain = 0
@@ -144,12 +153,6 @@ class Replay:
         except Exception as error:  # noqa: BLE001
             return {"unloadable": f"{type(error).__name__}: {error}"}
         began, memory = time.process_time(), _peak_mb()
-        if request["mode"] == "time":
-            args, kwargs = load(blob, build=True)
-            began = time.process_time()
-            with contextlib.suppress(Exception):
-                describe(function(*args, **kwargs), 0)
-            return {"seconds": time.process_time() - began}
         reached: set[str] = set()
         if request["trace"]:
             sys.settrace(lambda frame, *_: reached.add(frame.f_code.co_name))
@@ -158,23 +161,35 @@ class Replay:
             sys.settrace(None)
             answer["reached"] = sorted(reached)
         if "returns" in answer and (request["thorough"] or zlib.crc32(blob.encode()) % 6 == 0):
-            answer["shares"] = []
+            answer["shares"] = []  # the depths at which a change to the result shows in the next one
             for depth in (0, 1) if not isinstance(result, (str, bytes, int, float)) else ():
                 with spoiled(result, depth):
                     again = _call(function, blob, request["parts"])[0].get("returns")
-                answer["shares"].append(again)
-            answer["shares"] = [
-                at for at, again in enumerate(answer["shares"]) if repr(again) != repr(answer["returns"])
-            ]
+                answer["shares"] += [depth] if repr(again) != repr(answer["returns"]) else []
         if request["thorough"]:
             answer["shown"] = shown(name.replace(":", "."), *stored)[:2000]
         return {**answer, "seconds": time.process_time() - began, "mb": _peak_mb() - memory}
+
+
+def _timed(group: list[Call[Any]]) -> float:
+    """Return the CPU time of making all these calls. One by one, the clock would cost more than a quick call."""
+    calls = [(resolve(name), *load(blob, build=True)) for name, blob, _ in group]
+    began = time.process_time()
+    for function, args, kwargs in calls:
+        try:  # noqa: SIM105
+            function(*args, **kwargs)
+        except Exception:  # noqa: BLE001
+            pass
+    return time.process_time() - began
 
 
 def _call(function: Any, blob: str, parts: int) -> tuple[dict[str, Any], Any]:
     """Make one call with fresh arguments. Return its description, and its result."""
     answer: dict[str, Any] = {}
     result = None
+    for generator in (random, sys.modules.get("numpy.random")):  # as a benchmark would seed them
+        if generator:
+            generator.seed(len(blob))
     try:
         args, kwargs = load(blob, build=True)
         values = (*args, *kwargs.values())
@@ -193,7 +208,8 @@ def _call(function: Any, blob: str, parts: int) -> tuple[dict[str, Any], Any]:
         raised = (
             last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
         )
-        answer = {"raises": [kind.__name__ for kind in type(error).__mro__], "message": str(error)[:200]}
+        kinds = [kind.__name__ for kind in type(error).__mro__ if not kind.__name__.startswith("_")]
+        answer = {"raises": kinds, "message": str(error)[:200]}
         answer["accident"] = isinstance(error, _ACCIDENTS) and not raised
     return answer, result
 

@@ -11,22 +11,27 @@ import io
 import os
 import pickle
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 ROOT = os.path.realpath(os.environ.get("RATCHET_ROOT", "."))
-Noted = tuple  # an object, and the positional and the keyword arguments that it was made with
+if (
+    TYPE_CHECKING
+):  # an object, the positional and the keyword arguments that it was made with, and its `steps`
+    Noted = tuple[Any, tuple[Any, ...], dict[str, Any], list["Made"]]
 
 
 @dataclasses.dataclass
 class Made:
-    """An object of the project, as the call that made it. Its fields would tie a candidate to the base's layout."""
+    """An object of the project, as the calls that made it. Its fields would tie a candidate to the base's layout."""
 
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    steps: list[Made] = dataclasses.field(default_factory=list)  # later calls of methods that filled it
 
     def __repr__(self) -> str:
-        return shown(self.name.partition(":")[2], self.args, self.kwargs)
+        first = shown(self.name.rpartition(":")[2], self.args, self.kwargs)
+        return f"<{first}, then {', '.join(map(repr, self.steps))}>" if self.steps else first
 
 
 def shown(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
@@ -51,10 +56,9 @@ def is_own(kind: type) -> bool:
     return bool(in_project(getattr(sys.modules.get(kind.__module__), "__file__", None)))
 
 
-def dump(
-    args: tuple[Any, ...], kwargs: dict[str, Any], made: dict[int, Noted[Any, ...]] | None = None
-) -> str:
-    """`made` says, by id, how the project's objects were made."""
+def dump(args: tuple[Any, ...], kwargs: dict[str, Any], made: dict[int, Noted] | None = None) -> str:
+    """Store arguments as text. `made` says, by id, how the project's objects were made."""
+    met: set[int] = set()
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> Any:
@@ -64,8 +68,13 @@ def dump(
                     return None
                 if not is_own(kind):
                     return None
-                value = _recipe(value, made or {})
-            return value.name, value.args, value.kwargs
+                noted, again = (made or {}).get(id(value)), id(value) in met
+                met.add(id(value))
+                # Its steps may lead back to it, and a dataclass's fields show what they did.
+                steps = noted[3] if noted and not again and not dataclasses.is_dataclass(value) else []
+                value = dataclasses.replace(_recipe(value, noted), steps=steps)
+            later = [(step.name, step.args, step.kwargs) for step in value.steps]
+            return (value.name, value.args, value.kwargs, *later)
 
     Pickler(file := io.BytesIO(), 4).dump((args, kwargs))
     return base64.b64encode(file.getvalue()).decode()
@@ -76,23 +85,30 @@ def load(blob: str, *, build: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, recipe: Any) -> Any:
-            name, args, kwargs = recipe
+            name, args, kwargs, *steps = recipe
             kind = resolve(name)
-            return kind(*args, **kwargs) if build else Made(name, args, kwargs)
+            if not build:
+                return Made(name, args, kwargs, [Made(*step) for step in steps])
+            built = kind(*args, **kwargs)
+            for method, args, kwargs in steps:
+                getattr(built, method)(*args, **kwargs)
+            return built
 
     args, kwargs = Unpickler(io.BytesIO(base64.b64decode(blob))).load()
     return args, kwargs
 
 
-def _recipe(value: Any, made: dict[int, Noted[Any, ...]]) -> Made:
+def _recipe(value: Any, noted: Noted | None) -> Made:
     kind = type(value)
     name = f"{kind.__module__}:{kind.__qualname__}"
     if kind.__module__ == "__main__" or "<" in name:
         raise pickle.PicklingError(f"the class {kind.__qualname__} cannot be imported")
+    if kind.__name__.startswith("_"):
+        raise pickle.PicklingError(f"the class {kind.__qualname__} is private, so a candidate may change it")
     if dataclasses.is_dataclass(value):
         return Made(name, (), {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init})
-    if id(value) in made:
-        return Made(name, *made[id(value)][1:])
+    if noted:
+        return Made(name, *noted[1:3])
     if not any({"__init__", "__new__"} & vars(base).keys() for base in kind.__mro__[:-1]):
         return Made(name, (), {})
     raise pickle.PicklingError(f"it is not known how this {kind.__qualname__} was made")

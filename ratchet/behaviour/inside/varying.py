@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import dataclasses
 import itertools
 import random
 import re
@@ -9,7 +12,7 @@ import string
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .storing import Made
+from .storing import Made, dump, load
 
 _ODD = "\t\n\r\x00\x01\x0b\x0c\x1c\x7f\x85\xa0\u2003\u2028\u200b\ufeff\u0301éÉñßİıſǅﬁ½²Ⅷ٣५５ａжЖΣςא中😀"
 _SCRIPTS = (
@@ -19,6 +22,7 @@ _SCRIPTS = (
     (" \t", ("\xa0\u2003\u3000", "\t\n\r\x0b\x0c\x1c\x85\u2028")),
 )
 _TOKEN = re.compile(r"[^\W\d_]+|\d+|\s+|.", re.DOTALL)
+_LEADING_MARKS, _NUMBER = re.compile(r"\W*"), re.compile("[0-9]{1,18}")
 _LIMITS = (0, 1, 2, 127, 128, 255, 256, 65535, 65536, 2**31 - 1, 2**31, 2**32, 2**53 + 1, 2**63, 2**64)
 
 
@@ -62,7 +66,9 @@ class Varier:
                 (0.0, -value, float(round(value)), value * 1e3, value / 1e3, value * draw.random())
             )
         if isinstance(value, Made):
-            return Made(value.name, *self.arguments(value.args, value.kwargs))
+            if value.steps and draw.random() < 0.7:
+                return dataclasses.replace(value, steps=self._sequence(value.steps))
+            return Made(value.name, *self.arguments(value.args, value.kwargs), steps=value.steps)
         if _is_array(value):
             return self._array(value)
         if type(value) in (set, frozenset):
@@ -88,14 +94,17 @@ class Varier:
         if (size := _longest(values)) and self.random.random() < 0.25:
             less = self.random.choice((1, 2, 3, size - 1, self.random.randrange(size)))
             values = [_resized(value, size, less) for value in values]
+        elif len(values) > 1 and self.random.random() < 0.25:
+            one, other = self.random.sample(range(len(values)), 2)
+            values[one] = self._near(values[one], values[other])
         elif self.random.random() < 0.5:
             values[0] = self.vary(values[0])
         else:
             values = self._one_of(values)
         return tuple(values[: len(args)]), {key: values[len(args) + at] for at, key in enumerate(kwargs)}
 
-    def similar(self, value: Any) -> Any:
-        """Return a value of the same size and kind that is not the same."""
+    def similar(self, value: Any, least: int) -> Any:
+        """Return a value of the same size and kind that is not the same. Integers under `least` stay."""
         draw = self.random
         if type(value) is str and (
             places := [at for at, c in enumerate(value) if c.isascii() and c.isalnum()]
@@ -103,16 +112,27 @@ class Varier:
             for at in draw.sample(places, min(3, len(places))):
                 value = value[:at] + draw.choice(_class_of(value[at])[0]) + value[at + 1 :]
         elif type(value) is bytes:
-            return self.similar(value.decode("latin-1")).encode("latin-1")
-        elif type(value) is int and abs(value) > 100:
-            return value + draw.randint(-abs(value) // 10, abs(value) // 10)
+            return self.similar(value.decode("latin-1"), least).encode("latin-1")
+        elif type(value) is int and abs(value) >= least:
+            return value + draw.choice((-1, 1)) * draw.randint(1, abs(value) // 10 + 1)
         elif type(value) is float or (_is_array(value) and value.dtype.kind in "fc"):
             return value * draw.uniform(0.99, 1.01)
         elif type(value) in (list, tuple):
-            return type(value)(map(self.similar, value))
+            return type(value)(self.similar(item, least) for item in value)
         elif type(value) is dict:
-            return {key: self.similar(item) for key, item in value.items()}
+            return {key: self.similar(item, least) for key, item in value.items()}
         return value
+
+    def _near(self, value: Any, other: Any) -> Any:
+        """Return a value that is nearly another argument, since code that compares two goes wrong on close ones."""
+        draw = self.random
+        if type(value) is type(other) and getattr(value, "name", None) == getattr(other, "name", None):
+            near = copy.deepcopy(other)
+        elif type(value) is str and (text := _as_text(other)):
+            near = _LEADING_MARKS.findall(value)[0] + text
+        else:
+            return self.vary(value)
+        return self.vary(near) if draw.random() < 0.7 else near
 
     def _one_of(self, values: list[Any]) -> list[Any]:
         at = self.random.randrange(len(values))
@@ -124,6 +144,8 @@ class Varier:
             return draw.choice(_LIMITS) * draw.choice((1, 1, -1))
         if draw.random() < 0.1:
             return (draw.choice(self._numbers) + draw.randint(-1, 1)) * draw.choice((1, 1, -1))
+        if draw.random() < 0.1:
+            return draw.getrandbits(draw.randint(1, 40))
         size = abs(value) + 2
         near = (value + 1, value - 1, -value, 0, 1, -1, value * 2, value // 2, draw.randint(0, size))
         return draw.choice(
@@ -148,13 +170,13 @@ class Varier:
         return draw.choice(ways)()
 
     def _array(self, array: Any) -> Any:
-        copy, draw = array.copy(), self.random
-        if copy.size and copy.dtype.kind in "iufb":
-            at, other = draw.randrange(copy.size), copy.flat[draw.randrange(copy.size)]
-            copy.flat[at : at + draw.choice((1, 1, 3, copy.size))] = draw.choice(
+        varied, draw = array.copy(), self.random
+        if varied.size and varied.dtype.kind in "iufb":
+            at, other = draw.randrange(varied.size), varied.flat[draw.randrange(varied.size)]
+            varied.flat[at : at + draw.choice((1, 1, 3, varied.size))] = draw.choice(
                 (other, self.vary(other.item()))
             )
-        return copy if draw.random() < 0.8 else copy[::-1]
+        return varied if draw.random() < 0.8 else varied[::-1]
 
     def _text(self, text: str) -> str:
         draw = self.random
@@ -180,7 +202,18 @@ class Varier:
             own, others = _class_of(character)
             return draw.choice(draw.choice(others) if other_script else own)
 
-        number = str(abs(self._integer(int(token[:18])))).zfill(len(token)) if token.isdecimal() else piece()
+        def other_number() -> str:
+            if not (numbers := list(itertools.islice(_NUMBER.finditer(text), 100))):
+                return in_place_of_token(piece())
+            old = draw.choice(numbers)
+            width = draw.choice((0, len(old[0]), len(old[0]), len(old[0]) + 2))
+            return text[: old.start()] + str(abs(self._integer(int(old[0])))).zfill(width) + text[old.end() :]
+
+        def swapped() -> str:
+            changed, other_index = tokens[:], min(index + 2, len(tokens) - 1)
+            changed[index], changed[other_index] = tokens[other_index], token
+            return "".join(changed)
+
         ways: tuple[Callable[[], str], ...] = (
             lambda: head,
             lambda: rest,
@@ -194,7 +227,8 @@ class Varier:
             lambda: head + like(rest[:1], other_script=False) + rest[1:],
             *[lambda: head + like(rest[:1], other_script=True) + rest[1:]] * 2,
             lambda: in_place_of_token(""),
-            lambda: in_place_of_token(number),
+            *[other_number] * 4,
+            swapped,
             lambda: in_place_of_token(draw.choice(self._words)),
             lambda: in_place_of_token(draw.choice((token.upper(), token.swapcase(), token.title()))),
             lambda: in_place_of_token("".join(tokens[index : index + 2]) * draw.choice((2, 2, 3, 40))),
@@ -202,7 +236,16 @@ class Varier:
             *[lambda: " ".join(itertools.islice(self._next_words, 12))] * 2,  # each gets its turn
             lambda: draw.choice((text.upper(), text.lower(), "", piece(), token)),
         )
-        return draw.choice(ways)()
+        return other_number() if text.isdecimal() and draw.random() < 0.5 else draw.choice(ways)()
+
+
+def _as_text(value: Any) -> str:
+    """Return what `str` makes of a number or of an object of the project, if that is its own text."""
+    with contextlib.suppress(Exception):
+        (built,), _ = load(dump((value,), {}), build=True) if isinstance(value, Made) else ((value,), {})
+        if type(built) in (int, float) or any("__str__" in vars(kind) for kind in type(built).__mro__[:-1]):
+            return str(built)[:300]
+    return ""
 
 
 def _class_of(character: str) -> tuple[str, tuple[str, ...]]:
@@ -253,7 +296,7 @@ def smaller(value: Any) -> Iterator[Any]:
         )
         yield value[len(value) // 2 :].copy()
     elif isinstance(value, Made):
-        yield from (Made(value.name, *simpler) for simpler in smaller((value.args, value.kwargs)))
+        yield from (Made(value.name, *one) for one in smaller((value.args, value.kwargs, value.steps)))
     elif type(value) in (list, tuple):
         for at, item in enumerate(value[:8]):
             yield from (type(value)([*value[:at], simpler, *value[at + 1 :]]) for simpler in smaller(item))
