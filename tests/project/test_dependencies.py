@@ -14,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("imports")  # one worker parses the source,
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DISTRIBUTIONS = packages_distributions()
+DISTRIBUTIONS = {"sklearn": ["scikit-learn"], **packages_distributions()}  # only `bench` installs that one
 
 
 def normal(requirement):

@@ -111,7 +111,7 @@ def test_the_log_of_a_detached_daemon_keeps_its_start_and_its_end(tmp_path):
     program = """
 from ratchet.run import detach
 detach.KEPT_BYTES = 100
-detach.detach(lambda: "log")()
+detach.detach(lambda: detach.Path("log"))()
 for line in range(1000):
     print("line", line, file=detach.sys.stderr if line % 2 else None)
 """
