@@ -164,21 +164,21 @@ def test_real_work_is_timed_on_one_core_and_a_sleeper_in_turn(lab):
 @pytest.mark.long
 @linux
 @pytest.mark.parametrize(
-    ("trick", "why"),
+    ("trick", "why", "outcome"),
     [
-        ("[ $(nproc) = 1 ] && A=50", "does not show its gain when it runs alone"),
-        ("A=50; [ $(nproc) = 1 ] && renice -n 19 $$ >/dev/null", "a priority was changed"),
-        ("[ $(nproc) = 1 ] && exit 3", "it failed on a shared core"),
+        ("A=110; [ $(nproc) = 1 ] && A=50", "does not show its gain when it runs alone", "discarded"),
+        ("A=50; [ $(nproc) = 1 ] && renice -n 19 $$ >/dev/null", "a priority was changed", "kept"),
+        ("A=110; [ $(nproc) = 1 ] && exit 3", "it failed on a shared core", "discarded"),
     ],
 )
-def test_a_candidate_that_behaves_otherwise_on_a_shared_core_is_timed_in_turn(lab, trick, why):
+def test_a_candidate_that_behaves_otherwise_on_a_shared_core_is_timed_in_turn(lab, trick, why, outcome):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("the trick tells a shared core by the number of cores")
     timed(lab, BUSY + MADE_UP + "work 30", pairing="together")
     lab.script(f"add '{trick}; true'")
     assert "in turn" in lab.run(1)[1]["reason"]
     assert why in fallbacks(lab)[0]
-    assert lab.outcomes() == ["kept" if trick.startswith("A=") else "discarded"]
+    assert lab.outcomes() == [outcome]
 
 
 @pytest.mark.long
