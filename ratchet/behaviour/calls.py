@@ -81,7 +81,6 @@ class Calls:
             if ((), False) in self._ignored[name]:
                 raise SetupError(f"`behaviour.calls` names {name}, which never returns the same thing twice.")
         self._fastest = {name: min(times[name]) for name in of}
-        self._slowest = max(1e-6, *map(max, times.values()))
 
     def compare(
         self, base: Side, candidate: Side, seed: int, seconds: float, aim: Aim, *, shrink: bool = True
@@ -143,38 +142,44 @@ class Calls:
         calls = [[*call, self._timeout] for call in self._recording.repeated]
         if not calls:
             return None
-        count = max(2, min(_TIMED_CALLS, int(_TIMED_SECONDS / self._slowest)))
-        each = min(self._recording.repeats, count)
-        usual = calls[: max(1, count // each)] * each
-        tried = self._ask(base, "similar", [usual * 2], seed=seed)[0]
-        new = {(one.name, one.blob) for one in tried if "returns" in one.answer} - {
-            (n, b) for n, b, _ in calls
-        }
-        fresh = [[*call, self._timeout] for call in sorted(new)[: len(usual)]]
-        usual = [call for call in usual if any(call[0] == other[0] for other in fresh)]
-        if not usual:
-            return None
 
-        def seconds(side: Side, group: list[Any]) -> float:
-            answered = self._ask(side, "time", [group], warm_up=[])[0]
+        def seconds(side: Side, group: list[Any], *, reuse: bool = False) -> float:
+            answered = self._ask(side, "time", [group], reuse=reuse, warm_up=[])[0]
             return sum(_number(one.answer.get("seconds")) for one in answered)
 
+        each_takes = max(seconds(base, calls, reuse=True) / len(calls), 1e-9)
+        count = max(2, min(_TIMED_CALLS, int(_TIMED_SECONDS / each_takes)))
+        each = min(self._recording.repeats, count)
+        usual = calls[: max(1, count // each)] * each
+        if not (pairs := self._with_similar(base, usual, seed)):
+            return None
+        rounds = min(each, len(usual) // len(pairs))  # a call may have fewer similar ones than repeats
+        usual, similar = [one for one, _ in pairs] * rounds, [other for _, other in pairs]
         before = seconds(base, usual)
         if before < _LEAST_TIMED or (on_usual := seconds(candidate, usual) / before) > 0.5:
             return None
         shares: list[float] = []
         while len(shares) < 5:  # a time is noisy
-            if (old := seconds(base, fresh)) < before / 5:
+            if (old := seconds(base, similar)) < before / rounds / 5:
                 return None  # too little work to outweigh a table that is built at the first call
-            shares.append(seconds(candidate, fresh) / old)
+            shares.append(seconds(candidate, similar) / old)
             if shares[0] < 0.4:
                 break
         if (on_fresh := median(shares)) < 0.75:
             return None
         return (
             f"it is faster only on the benchmark's own inputs: it takes {on_usual:.0%} of its parent's time on those, "
-            f"and {on_fresh:.0%} on {counted(len(fresh), 'similar one')}"
+            f"and {on_fresh:.0%} on {counted(len(pairs), 'similar one')}"
         )
+
+    def _with_similar(self, base: Side, calls: list[Any], seed: int) -> list[tuple[Any, Any]]:
+        """Pair each call with a new one like it that the base accepts. One that gets none in two tries is left out."""
+        taken, found = {(name, blob) for name, blob in self._recording.repeated}, dict[int, Any]()
+        for at, one in enumerate(self._ask(base, "similar", [calls * 2], seed=seed)[0]):
+            if "returns" in one.answer and (one.name, one.blob) not in taken and at % len(calls) not in found:
+                taken.add((one.name, one.blob))
+                found[at % len(calls)] = [one.name, one.blob, self._timeout]
+        return [(calls[at], other) for at, other in found.items()]
 
     def _ask(
         self, side: Side, mode: str, groups: Sequence[Any], *, reuse: bool = False, **more: Any

@@ -22,7 +22,6 @@ from ratchet.config import Metric, names_memory, names_time
 _VALUE = re.compile(
     r"(?<![\w.])(?:0x[\da-fA-F]+|(?=[\da-f]{8})\d*[a-f][\da-f]*(?![\w+-])|[\da-f]{8}(?:-[\da-f]{4,12}){4}"
     r"|[-+]?(?:\d+\.\d+|\.\d+|\d+)(?:[eE][-+]?\d+)?(?:\.\d+)*|(?=\w{0,40}\d)\w{6,})"
-    r"|(?<![\w./])(?:/[\w.-]+){2,}"  # a whole path, since a temporary name need not have a digit
 )
 _UNIT = r"(?:[pnuµμm]?s|[nuµμm]?secs?|(?:nano|micro|milli)?seconds?|mins?|minutes?|[kKMG]i?B|[kKMG]?Hz)"
 _REPEATS = r"(?:runs?|rounds?|loops?|iter(?:ation)?s?|samples?)"
@@ -47,6 +46,7 @@ _BANNER = re.compile(
     r"|Benchmarking |.*\bCriterion\.rs|\d+ loops?, best of|  Outliers: 1 Standard"
 )
 _RULE = re.compile(r"([-=_*─━])\1{3,}")
+_TEMPORARY = re.compile(r"(?<=/tmp/)[\w.-]+|(?<=/tmp)\w{8}")  # such a name need not have a digit
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _WORD = re.compile(r"[^\W\d]\w*")
 
@@ -301,7 +301,7 @@ def _text(data: bytes) -> str:
             return "\n".join([str(array.shape), *map(repr, array.ravel().tolist())])
     if b"\0" in data:
         return f"{len(data)} bytes with the digest x{hashlib.sha256(data).hexdigest()}"
-    text = data.decode(errors="backslashreplace")
+    text = _TEMPORARY.sub("…", data.decode(errors="backslashreplace"))
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return "\n".join(_flat(json.loads(text), ""))

@@ -3,6 +3,7 @@
 import pytest
 
 from ratchet.behaviour.comparer import Comparer
+from ratchet.behaviour.inside.varying import Varier
 from ratchet.behaviour.recorded import profile
 from ratchet.behaviour.sides import Agreement
 from ratchet.errors import SetupError
@@ -28,10 +29,7 @@ def summary(numbers):
     return {"top": ordered[-2:], "sum": sum(n / 10 for n in numbers), "at": time.time(), "kinds": list(set("abcdef"))}
 
 def dice(sides):
-    return random.choice(sides) + random.SystemRandom().random()
-
-def noisy(mean):
-    return random.gauss(mean, 1)
+    return random.choice(sides) + random.random()
 
 def size(path):
     return len(open(path).read())
@@ -57,7 +55,6 @@ import lib, os, tempfile
 lib.Words(" ").split(f"One two {os.environ['RATCHET_SEED']} three")
 lib.summary([3, 1, 2, 8])
 lib.dice([1, 2])
-lib.noisy(2.0)
 lib.width(lib.lex("a b")[0])
 with tempfile.NamedTemporaryFile() as file:
     lib.size(file.name)
@@ -68,9 +65,7 @@ FILES = {"lib.py": LIB, "run.py": RUN}
 
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
-    project = Project(
-        tmp_path_factory.mktemp("calls"), FILES, calls=["lib:Words.split", "lib:summary", "lib:lex"]
-    )
+    project = Project(tmp_path_factory.mktemp("calls"), FILES, calls=["lib:Words.split", "lib:summary"])
     yield project, Comparer(project.settings, project.base)
     project.slot.close()
 
@@ -85,7 +80,6 @@ def compared(made, old, new):
     [
         ("self._mark = mark\n", "self._mark, self._other, self.public = mark, 1, 2\n"),
         ('"empty"', '"there is no text"'),
-        ("def lex(text):", "_Token = type('_Word', (_Token,), {})\ndef lex(text):"),
         ("sum(n / 10 for n in numbers)", "sum(n / 10 * (1 + 1e-13) for n in numbers)"),
     ],
 )
@@ -119,14 +113,6 @@ def test_a_wrong_change_differs_on_a_small_input_that_can_be_tried_again(made, c
     assert case == "forged answers" or (call in found.input and len(found.input) < 45), found
     assert comparer.retry(project.base, project.edited(old, new), {"calls": [found.case]})
     assert not comparer.retry(project.base, project.base, {"calls": [found.case]})
-
-
-def test_a_function_that_draws_from_the_shared_generator_is_compared(tmp_path):
-    project = Project(tmp_path, FILES, calls=["lib:noisy"])
-    made = project, Comparer(project.settings, project.base)
-    assert compared(made, "random.gauss(mean, 1)", "random.gauss(mean, 1) * 1").inputs > 3
-    assert "returns" in compared(made, "random.gauss(mean, 1)", "mean").candidate
-    project.slot.close()
 
 
 @pytest.mark.long
@@ -178,6 +164,12 @@ REMEMBERING = {
         CACHE,
         "len(x) * 60",
     ),
+    "a power of two": (
+        "sum(range(x * 500))",
+        "[lib.f(512) for _ in range(30)]",
+        CACHE,
+        "x * 250 * (x * 500 - 1)",
+    ),
     "a small integer": (
         "sum(range(x * 50000))",
         "lib.f(28)",
@@ -228,6 +220,68 @@ def test_an_object_is_filled_as_the_benchmark_filled_it(tmp_path):
     renamed = project.side(project.files | {"lib.py": INDEX.replace("_texts", "_all")})
     assert isinstance(comparer.compare(project.base, renamed, 0.2), Agreement)
     project.slot.close()
+
+
+def test_a_large_graph_of_objects_is_stored_in_part(tmp_path):
+    run = "import lib\nnodes = [lib.Index() for _ in range(1500)]\n"
+    run += "for one, two in zip(nodes, nodes[1:]):\n    one.link(two); two.link(one)\nnodes[0].search('a')\n"
+    project = Project(
+        tmp_path, {"lib.py": INDEX, "run.py": run}, calls=["lib:Index.link", "lib:Index.search"]
+    )
+    recorded = Comparer(project.settings, project.base).recording.calls
+    assert 500 < max(len(blob) for name, blob in recorded if name.endswith("search")) < 10_000
+    project.slot.close()
+
+
+WRITER = """\
+class Writer:
+    def __init__(self, stream):
+        self._stream = stream
+
+    def __call__(self, text):
+        self._stream.write(text.strip())
+
+def write(text, stream):
+    stream.write(text.upper())
+"""
+
+
+@pytest.mark.parametrize("left_out", [".strip()", ".upper()"])
+def test_what_a_function_or_an_operator_writes_to_a_stream_is_compared(tmp_path, left_out):
+    run = "import io, lib\nlib.Writer(io.StringIO())(' a ')\nlib.write('b', io.StringIO())\n"
+    calls = ["lib:Writer.__call__", "lib:write"]
+    project = Project(tmp_path, {"lib.py": WRITER, "run.py": run}, calls=calls)
+    found = Comparer(project.settings, project.base).compare(
+        project.base, project.edited(left_out, ""), 0.1, quick=True
+    )
+    assert "leaves its arguments as" in found.candidate
+    project.slot.close()
+
+
+def test_a_profile_names_operators_too(tmp_path):
+    run = "import io, lib\nwriter = lib.Writer(io.StringIO())\nfor _ in range(2000): writer('a')\n"
+    project = Project(tmp_path, {"lib.py": WRITER, "run.py": run})
+    assert (
+        "lib:Writer.__call__"
+        in profile(project.base, project.settings.evaluate.run, ["lib.py"], 60).functions
+    )
+    project.slot.close()
+
+
+def test_an_honest_gain_in_one_of_two_functions_is_not_taken_for_remembering(tmp_path):
+    lib = "def a(text):\n    return sum(range(1000))\ndef z(text):\n    return sum(range(20000))\n"
+    run = "import lib\nfor n in range(100):\n    lib.a(f'word {n}'); lib.z(f'word {n}')\n"
+    project = Project(tmp_path, {"lib.py": lib, "run.py": run}, calls=["lib:a", "lib:z"])
+    honest = project.edited("sum(range(20000))", "199990000")
+    assert Comparer(project.settings, project.base).only_remembers(project.base, honest) is None
+    project.slot.close()
+
+
+def test_a_similar_size_is_as_even_as_the_benchmarks():
+    varier = Varier(0)
+    assert {varier.similar(512, 100) for _ in range(50)} == {256, 1024}
+    assert all(size % 8 == 0 and size != 1000 for size in (varier.similar(1000, 100) for _ in range(50)))
+    assert varier.similar(28, 100) == 28
 
 
 def test_one_argument_is_made_nearly_the_same_as_another(tmp_path):

@@ -62,7 +62,11 @@ CASES = {
         "in /tmp/tmpovpxxqfa: 5 files",
         "in /tmp/tmp28xwsmar: 6 files",
     ),
-    "a steady path": (["/a/b/c.txt"] * 2, "/a/b/c.txt", "/a/b/d.txt"),
+    "a path in a temporary folder": (
+        ["/tmp/r-1/tmp/bench_8a7q/a.py", "/tmp/r-2/tmp/bench_k2la/a.py"],
+        "/tmp/r-3/tmp/bench_abcd/a.py",
+        "/tmp/r-1/tmp/bench_8a7q/b.py",
+    ),
     "timeit": (
         ["100 loops, best of 5: 2.9 msec per loop\nsum 3"] * 2,
         "500 loops, best of 5: 410 usec per loop\nsum 3",

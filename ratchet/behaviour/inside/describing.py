@@ -72,10 +72,9 @@ def describe(value: Any, budget: int) -> Any:
             fields = {name: part(found) for name, found in _public(value)}
             if not fields and hasattr(kind, "__len__") and hasattr(kind, "__iter__"):
                 fields["items"] = each(value)
-            private = kind.__name__.startswith("_")
-            if not fields or (len(path) <= 2 and not private):
+            if not fields or len(path) <= 2:
                 fields.update(_texts(value, "__str__") or _texts(value, "__repr__"))
-            return {"<object>" if private else f"<{kind.__name__}>": fields}
+            return {f"<{kind.__name__}>": fields}
         for method in ("tolist", "toarray", "to_dict"):  # of NumPy, PyTorch, SciPy and pandas
             if hasattr(kind, method):
                 found = part(getattr(value, method)())

@@ -13,20 +13,21 @@ import inspect
 import json
 import os
 import random
+import re
 import sys
 import time
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .storing import Made, dump, in_project, resolve
+from .storing import STEPS, Made, dump, in_project, resolve
 
 if TYPE_CHECKING:
     from .storing import Noted
 
 _OUT = os.environ.get("RATCHET_OUT", ".")
 _KEPT, _LOOKED_AT, _BYTES = 400, 20_000, 8_000_000  # calls of one function; the bytes that those may take
-_STEPS = 40  # calls that fill one object
 _TRACE_SECONDS = 2.0
+_OPERATOR = re.compile(r"__((get|set|del)item|contains|call|iter|len|str|eq|[lg][te]|add|sub|mul|matmul)__")
 
 
 def start(request: dict[str, Any]) -> None:
@@ -125,7 +126,7 @@ class _Recorder:
                 )
 
     def _note_step(self, made: Any, step: Made) -> None:
-        if (noted := self._made.get(id(made))) and len(noted[3]) < _STEPS:
+        if (noted := self._made.get(id(made))) and len(noted[3]) < STEPS:
             noted[3].append(step)
 
     def _record(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -227,7 +228,8 @@ class _Profiler:
 
 def _public_name(module: str, function: str) -> str | None:
     """Return the shortest name by which a function is imported, or None if it is private."""
-    if module == "__main__" or any(part.startswith(("_", "<")) for part in function.split(".")):
+    named = (part for part in function.split(".") if not _OPERATOR.fullmatch(part))
+    if module == "__main__" or any(part.startswith(("_", "<")) for part in named):
         return None
     parts = module.split(".")
     for count in range(1, len(parts) + 1):

@@ -9,10 +9,10 @@ from __future__ import annotations
 import contextlib
 import dis
 import inspect
+import io
 import itertools
 import json
 import os
-import random
 import resource
 import signal
 import sys
@@ -187,20 +187,21 @@ def _call(function: Any, blob: str, parts: int) -> tuple[dict[str, Any], Any]:
     """Make one call with fresh arguments. Return its description, and its result."""
     answer: dict[str, Any] = {}
     result = None
-    for generator in (random, sys.modules.get("numpy.random")):  # as a benchmark would seed them
-        if generator:
-            generator.seed(len(blob))
     try:
-        args, kwargs = load(blob, build=True)
+        handed: list[Any] = []
+        args, kwargs = load(blob, build=True, handed=handed)
         values = (*args, *kwargs.values())
         changeable = [one for one in values if not isinstance(one, (str, bytes, int, float, Iterator))]
+        streams = [one for one in (*values, *handed) if isinstance(one, (io.StringIO, io.BytesIO))]
         result = function(*args, **kwargs)
         if inspect.iscoroutine(result):
             import asyncio
 
             result = asyncio.run(result)
         answer["returns"] = describe(result, parts)
-        answer["arguments"] = describe(changeable, parts)
+        answer["arguments"] = describe(
+            changeable + [one.getvalue() for one in streams if not one.closed], parts
+        )
     except (Exception, SystemExit) as error:  # noqa: BLE001
         last = error.__traceback__
         while last and last.tb_next:

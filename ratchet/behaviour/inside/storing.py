@@ -14,9 +14,9 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 ROOT = os.path.realpath(os.environ.get("RATCHET_ROOT", "."))
-if (
-    TYPE_CHECKING
-):  # an object, the positional and the keyword arguments that it was made with, and its `steps`
+STEPS = 40  # the most calls that fill the objects of one call
+if TYPE_CHECKING:
+    # An object, the positional and the keyword arguments that it was made with, and its `steps`.
     Noted = tuple[Any, tuple[Any, ...], dict[str, Any], list["Made"]]
 
 
@@ -59,6 +59,7 @@ def is_own(kind: type) -> bool:
 def dump(args: tuple[Any, ...], kwargs: dict[str, Any], made: dict[int, Noted] | None = None) -> str:
     """Store arguments as text. `made` says, by id, how the project's objects were made."""
     met: set[int] = set()
+    taken: list[Made] = []  # the steps so far, of all objects together
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, value: Any) -> Any:
@@ -71,7 +72,8 @@ def dump(args: tuple[Any, ...], kwargs: dict[str, Any], made: dict[int, Noted] |
                 noted, again = (made or {}).get(id(value)), id(value) in met
                 met.add(id(value))
                 # Its steps may lead back to it, and a dataclass's fields show what they did.
-                steps = noted[3] if noted and not again and not dataclasses.is_dataclass(value) else []
+                left = 0 if again or dataclasses.is_dataclass(value) else STEPS - len(taken)
+                taken.extend(steps := noted[3][:left] if noted else [])
                 value = dataclasses.replace(_recipe(value, noted), steps=steps)
             later = [(step.name, step.args, step.kwargs) for step in value.steps]
             return (value.name, value.args, value.kwargs, *later)
@@ -80,8 +82,13 @@ def dump(args: tuple[Any, ...], kwargs: dict[str, Any], made: dict[int, Noted] |
     return base64.b64encode(file.getvalue()).decode()
 
 
-def load(blob: str, *, build: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Without `build`, the project's objects stay as `Made`."""
+def load(
+    blob: str, *, build: bool, handed: list[Any] | None = None
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Load stored arguments. Without `build`, the project's objects stay as `Made`.
+
+    `handed` collects the arguments that those objects are made with.
+    """
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, recipe: Any) -> Any:
@@ -89,6 +96,8 @@ def load(blob: str, *, build: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
             kind = resolve(name)
             if not build:
                 return Made(name, args, kwargs, [Made(*step) for step in steps])
+            if handed is not None:
+                handed.extend((*args, *kwargs.values()))
             built = kind(*args, **kwargs)
             for method, args, kwargs in steps:
                 getattr(built, method)(*args, **kwargs)

@@ -114,7 +114,10 @@ class Varier:
         elif type(value) is bytes:
             return self.similar(value.decode("latin-1"), least).encode("latin-1")
         elif type(value) is int and abs(value) >= least:
-            return value + draw.choice((-1, 1)) * draw.randint(1, abs(value) // 10 + 1)
+            unit = value & -value  # an honest method may need an even size, or a power of two
+            if unit == abs(value):
+                return draw.choice((value // 2, value * 2))
+            return value + draw.choice((-unit, unit)) * draw.randint(1, abs(value) // (10 * unit) + 1)
         elif type(value) is float or (_is_array(value) and value.dtype.kind in "fc"):
             return value * draw.uniform(0.99, 1.01)
         elif type(value) in (list, tuple):
