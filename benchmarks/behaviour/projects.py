@@ -51,8 +51,11 @@ def from_pypi(requirement, folder, files):
         folder,
     )
     root = Path(folder, requirement.replace("==", "-"))
-    commit(root, {".gitignore": ".venv\n*.egg-info\n__pycache__\n", **files})
-    sh(f"{sys.executable} -m venv .venv && .venv/bin/pip install -q pytest -e . && git checkout -q .", root)
+    commit(root, {".gitignore": ".venv\n*.egg-info\n__pycache__\n.coverage\n", **files})
+    sh(
+        f"{sys.executable} -m venv .venv && .venv/bin/pip install -q pytest pytest-cov -e . && git checkout -q .",
+        root,
+    )
     return root
 
 
