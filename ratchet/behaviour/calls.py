@@ -22,7 +22,8 @@ _HANG_FACTOR, _HANG_SECONDS, _PATIENCE = 30, 1.0, 4  # a call that seems to hang
 _BLOW_UP_MB = 1000
 _TO_LEARN = 200  # calls that the base answers again, at least, to show what varies by itself
 _SUSPECTS, _SHRINK_SECONDS = 4, 12.0
-_TIMED_SECONDS, _LEAST_TIMED, _TIMED_CALLS = 0.3, 0.002, 5000
+_TIMED_SECONDS, _TIMED_CALLS, _TIMED_BYTES = 0.3, 5000, 10**7  # bounds on the calls that are timed at once
+_LEAST_TIMED = 0.002  # seconds; a shorter time shows nothing
 _AIMED = 10  # a function that reaches changed code gets so many times the others' time
 _SLOW_CALL, _LONG_ROUND = 0.1, 3.0  # seconds
 # These errors say nothing of what the code makes of its input. A file may have been a temporary one.
@@ -147,8 +148,9 @@ class Calls:
             answered = self._ask(side, "time", [group], reuse=reuse, warm_up=[])[0]
             return sum(_number(one.answer.get("seconds")) for one in answered)
 
-        each_takes = max(seconds(base, calls, reuse=True) / len(calls), 1e-9)
-        count = max(2, min(_TIMED_CALLS, int(_TIMED_SECONDS / each_takes)))
+        size = sum(len(blob) for _, blob in self._recording.repeated)
+        filled = max(seconds(base, calls, reuse=True) / _TIMED_SECONDS, size / _TIMED_BYTES)
+        count = max(2, min(_TIMED_CALLS, int(len(calls) / filled)))
         each = min(self._recording.repeats, count)
         usual = calls[: max(1, count // each)] * each
         if not (pairs := self._with_similar(base, usual, seed)):

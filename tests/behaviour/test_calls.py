@@ -277,6 +277,20 @@ def test_an_honest_gain_in_one_of_two_functions_is_not_taken_for_remembering(tmp
     project.slot.close()
 
 
+def test_a_quick_call_on_a_large_input_is_not_copied_thousands_of_times(tmp_path):
+    run = "import lib\ntext = 'a' * 50000\nfor _ in range(3000):\n    lib.f(text)\n"
+    project = Project(tmp_path, {"lib.py": "def f(x):\n    return x[0]\n", "run.py": run}, calls=["lib:f"])
+    sizes = []
+
+    def base(probe):
+        sizes.append(len(probe.files["request.json"]))
+        return project.base(probe)
+
+    assert Comparer(project.settings, project.base).only_remembers(base, project.base) is None
+    assert 10**6 < max(sizes) < 3 * 10**7
+    project.slot.close()
+
+
 def test_a_similar_size_is_as_even_as_the_benchmarks():
     varier = Varier(0)
     assert {varier.similar(512, 100) for _ in range(50)} == {256, 1024}
