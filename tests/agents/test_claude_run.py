@@ -1,6 +1,7 @@
 """The claude agent in `ratchet run`, through the real SDK against the loopback server."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -173,12 +174,17 @@ def test_no_holdout_number_reaches_a_request(lab, cast):
     ]
 
 
+def prompt_size(cast, experiment):
+    """Count the proposer's prompt without real times and memory, which it has only if they have moved."""
+    return len(re.sub(r"[;,] \w+ [\d.e-]+ -> [\d.e-]+", "", cast.prompts(experiment, "proposer")[0]))
+
+
 @pytest.mark.long
 def test_a_flood_of_output_and_words_does_not_grow_the_prompt(lab, cast):
     lab.commit({"prepare/run.sh": "yes 'a line of the log' | head -20000\n" + FILES["prepare/run.sh"]})
     cast.always["proposer"] = lambda r: put("A", 1000 + cast.experiment(r), "Hypothesis: " + "word " * 5000)
     lab.run(4)
-    sizes = [len(cast.prompts(id, "proposer")[0]) for id in (2, 4)]
+    sizes = [prompt_size(cast, id) for id in (2, 4)]
     assert sizes[1] < 5000 and sizes[1] - sizes[0] < 2 * 450
     assert all(len(request.body["messages"]) <= 3 for request in cast.requests)
 
@@ -186,7 +192,7 @@ def test_a_flood_of_output_and_words_does_not_grow_the_prompt(lab, cast):
 @pytest.mark.long
 def test_the_prompt_levels_off(lab, cast):
     lab.run(120)
-    assert len(cast.prompts(120, "proposer")[0]) < 1.05 * len(cast.prompts(45, "proposer")[0])
+    assert prompt_size(cast, 120) < 1.05 * prompt_size(cast, 45)
 
 
 def test_a_sceptic_that_ran_out_of_steps_is_not_asked_blindly(lab, cast):
