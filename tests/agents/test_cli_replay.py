@@ -13,7 +13,7 @@ from ratchet.agents.command import Command
 from ratchet.agents.guards import LAST_REPLY, SUM_UP
 from ratchet.agents.models import Models
 from ratchet.errors import Blocked
-from tests.workspaces import AgentContext, Workspace, settings, task
+from tests.workspaces import Workspace, settings, task
 
 RECORDED = Path(__file__).parents[1] / "clis" / "recorded"
 READ = frozenset({"view", "search"})
@@ -41,11 +41,6 @@ def workspace(tmp_path, monkeypatch, preset):
     made = Replay(tmp_path / "workspace")
     made.preset = preset
     return made
-
-
-@pytest.fixture
-def context():
-    return AgentContext()
 
 
 @pytest.fixture

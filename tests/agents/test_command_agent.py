@@ -19,7 +19,7 @@ from ratchet.agents.clis.watcher import Watcher
 from ratchet.agents.failures import seconds_until_reset
 from ratchet.errors import Blocked, Cancelled, Exhausted, Outage, SetupError
 from tests.model_server import safe_environment, set_environment
-from tests.workspaces import AgentContext, Workspace, settings, task
+from tests.workspaces import AgentContext, settings, task
 
 FREE = {"input": 0, "output": 0}
 PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini": "gemini"}
@@ -36,16 +36,6 @@ def bare_machine(tmp_path, monkeypatch):
     for name in ("ANTHROPIC_API_KEY", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
         environment.pop(name, None)
     set_environment(monkeypatch, environment)
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    return Workspace(tmp_path / "workspace")
-
-
-@pytest.fixture
-def context():
-    return AgentContext()
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from ratchet.records import Failure, Outcome
 from tests import model_server as m
 from tests.model_server import ModelServer, call, text, thinking
 from tests.openai_server import ChatServer, ResponsesServer
-from tests.workspaces import AgentContext, Workspace, settings, task
+from tests.workspaces import settings, task
 
 VIEW = call("view", path="play/a.py")
 EDIT = call("edit", path="play/a.py", old="x = 1", new="x = 3")
@@ -41,16 +41,6 @@ def server(request, tmp_path, monkeypatch):
         )
         m.set_environment(monkeypatch, server.environment(tmp_path))
         yield server
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    return Workspace(tmp_path / "workspace")
-
-
-@pytest.fixture
-def context():
-    return AgentContext()
 
 
 @pytest.fixture
